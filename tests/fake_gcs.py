@@ -6,6 +6,7 @@ import json
 import re
 import threading
 import time
+from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, unquote, urlsplit
 
@@ -57,6 +58,7 @@ class FakeGcs(LoopbackServer):
         super().__init__(_GcsHandler)
         self.objects = {}  # name: (data, generation)
         self.requests = []  # (verb, name)
+        self.served = Counter()  # name: bytes of its content that were sent
         self.page_size, self.delay = 1000, 0
         self.fault = lambda verb, name: None  # gives a status, "drop", "cut", "garble", "lose_answer" or None
         self.lock, self.generations = threading.Lock(), itertools.count(1)
@@ -107,6 +109,8 @@ class _GcsHandler(Handler):
         else:
             with self.server.lock:
                 status, answer, headers = (*self._answer(verb, name, body), None)[:3]
+                if verb == "download" and status < 300:
+                    self.server.served[name] += len(answer)
             if fault == "garble":
                 answer = bytes(len(answer))
             self.send(*((503,) if fault == "lose_answer" else (status, answer, headers)), cut=fault == "cut")

@@ -1,4 +1,4 @@
-"""A wheel of the running code, for Dataflow's workers. It needs no checkout and no build tool."""
+"""A wheel of the running code, for remote workers. It needs no checkout and no build tool."""
 
 import base64
 import hashlib
@@ -18,10 +18,10 @@ def write_wheel(folder: str) -> str:
     """Its dependencies are pinned to the launcher's own. Extras, and so TensorFlow, are left out."""
     try:
         version, declared = metadata.version("imageshards"), metadata.requires("imageshards") or []
-        needed = [need for need in map(Requirement, declared) if not need.marker or need.marker.evaluate({"extra": ""})]
-        pins = [f"Requires-Dist: {need.name}=={metadata.version(need.name)}\n" for need in needed]
+        needed = [need for need in map(Requirement, declared) if "extra ==" not in str(need.marker)]
+        pins = [f"Requires-Dist: {_pinned(need)}\n" for need in needed]
     except metadata.PackageNotFoundError as error:
-        raise InputError(f"{error}. Install imageshards with pip before you submit to Dataflow.") from None
+        raise InputError(f"{error}. Install imageshards with pip before you submit a job.") from None
     home, about = Path(__file__).parent.parent, f"imageshards-{version}.dist-info"
     sources = sorted(path for package in _PACKAGES for path in (home / package).rglob("*.py"))
     files = {path.relative_to(home).as_posix(): path.read_bytes() for path in sources}
@@ -36,6 +36,13 @@ def write_wheel(folder: str) -> str:
         for name, data in files.items():
             wheel.writestr(name, data)
     return str(path)
+
+
+def _pinned(need: Requirement) -> str:
+    """A marker is kept for each worker to evaluate. What only other platforms install keeps its declared range."""
+    if need.marker and not need.marker.evaluate():
+        return str(need)
+    return f"{need.name}=={metadata.version(need.name)}" + (f"; {need.marker}" if need.marker else "")
 
 
 def _digest(data: bytes) -> str:

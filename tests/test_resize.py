@@ -1,15 +1,32 @@
 """Resizing and encoding against Pillow's full decode and resize."""
 
 import io
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from tests.support import noise, psnr, saved, scene
+from tests.support import ROOT, noise, psnr, saved, scene
+from transforms.images import resize
 from transforms.images.convert import convert
 from transforms.images.options import INTERPOLATIONS, RESIZE_MODES, PixelOptions
 from transforms.images.sums import PixelSums
+
+ON_ARM = """
+import platform, sys
+platform.machine, sys.platform, sys.modules["cykooz_resizer"] = lambda: "aarch64", "linux", None
+from transforms.images.convert import convert
+from transforms.images.options import PixelOptions
+sys.stdout.buffer.write(convert(sys.stdin.buffer.read(), PixelOptions(size=(20, 10), encoding="raw")).data)
+"""
+
+
+@pytest.fixture(params=["this machine's", "Pillow"])
+def each_resizer(request, monkeypatch):
+    if request.param == "Pillow":
+        monkeypatch.setattr(resize, "_CYKOOZ", False)
 
 
 def turned(image, orientation, kind="JPEG"):
@@ -29,17 +46,23 @@ def pillow(data, size, mode="stretch", interpolation="bicubic", channels=3):
 @pytest.mark.parametrize("interpolation", INTERPOLATIONS)
 @pytest.mark.parametrize("mode", RESIZE_MODES)
 @pytest.mark.parametrize(("source", "channels"), [((701, 533), 3), ((31, 45), 1)])
-def test_every_mode_and_filter(mode, interpolation, source, channels):
+def test_every_mode_and_filter(mode, interpolation, source, channels, each_resizer):
     data, size = turned(scene(*source), 6), (64, 64) if mode in ("shorter", "longer") else (64, 48)
     options = PixelOptions(size=size, resize=mode, interpolation=interpolation, channels=channels, encoding="raw")
     assert psnr(convert(data, options).pixels, pillow(data, size, mode, interpolation, channels)) >= 42
 
 
 @pytest.mark.parametrize("orientation", range(9))
-def test_a_scaled_decode_is_upright_and_close(orientation):
+def test_a_scaled_decode_is_upright_and_close(orientation, each_resizer):
     data = turned(scene(2061, 1043), orientation)
     for side in (224, 64):
         assert psnr(convert(data, PixelOptions(size=(side, side))).pixels, pillow(data, (side, side))) >= 42
+
+
+def test_linux_on_arm_resizes_without_cykooz():
+    data = saved(scene(50, 40))
+    result = subprocess.check_output([sys.executable, "-c", ON_ARM], input=data, cwd=ROOT)
+    assert result == pillow(data, (20, 10)).tobytes()
 
 
 @pytest.mark.parametrize("channels", [1, 3])

@@ -1,19 +1,27 @@
 """Turning and resizing of pixel arrays, which are (height, width, 1 or 3) uint8."""
 
-import threading
+import platform
+import sys
 from typing import NamedTuple
 
 import numpy as np
-from cykooz_resizer import CropBox, FilterType, ImageData, PixelType, ResizeAlg, ResizeOptions, Resizer
 from PIL import Image
 
 from transforms.images.options import PixelOptions
 
-_FILTERS = {"bicubic": FilterType.catmull_rom, "bilinear": FilterType.bilinear, "lanczos": FilterType.lanczos3}
 # These two pick whole pixels, so they need the full decode, and Pillow's rounding to pick the same ones.
-_PICKERS = {"box": Image.Resampling.BOX, "nearest": Image.Resampling.NEAREST}
+_PICKERS = ("box", "nearest")
 _LEAST_SCALED_SIDE = 256
-_thread = threading.local()  # threads that share a Resizer run in turn
+
+
+def uses_cykooz(system: str, machine: str) -> bool:
+    """Mirrors the marker in pyproject.toml. The platform decides, so that pixels never depend on what is installed."""
+    return (system, machine) != ("linux", "aarch64")
+
+
+_CYKOOZ = uses_cykooz(sys.platform, platform.machine())
+if _CYKOOZ:
+    from transforms.images.convolve import convolve
 
 
 class Fit(NamedTuple):
@@ -78,23 +86,12 @@ def resize(
         kept, size = kept[::-1], size[::-1]
     if not kept == extent == size:
         left, top = (extent[0] - kept[0]) / 2, (extent[1] - kept[1]) / 2
-        if interpolation in _PICKERS:
+        if interpolation in _PICKERS or not _CYKOOZ:
             box = left, top, min(left + kept[0], extent[0]), min(top + kept[1], extent[1])
-            pixels = from_pillow(to_pillow(pixels).resize(size, _PICKERS[interpolation], box))
+            pixels = from_pillow(to_pillow(pixels).resize(size, Image.Resampling[interpolation.upper()], box))
         else:
-            pixels = _convolve(pixels, CropBox(left, top, *kept), size, _FILTERS[interpolation])
+            pixels = convolve(pixels, (left, top), kept, size, interpolation)
     return pixels if orientation == 1 else upright(pixels, orientation)
-
-
-def _convolve(pixels: np.ndarray, box: CropBox, size: tuple[int, int], kernel: FilterType) -> np.ndarray:
-    if not hasattr(_thread, "resizer"):
-        _thread.resizer = Resizer()
-    height, width, channels = pixels.shape
-    kind = PixelType.U8 if channels == 1 else PixelType.U8x3
-    result = ImageData(*size, kind)
-    options = ResizeOptions(ResizeAlg.convolution(kernel), crop_box=box)
-    _thread.resizer.resize(ImageData(width, height, kind, pixels.tobytes()), result, options)
-    return np.frombuffer(result.get_buffer(), np.uint8).reshape(size[1], size[0], channels)
 
 
 def pad(pixels: np.ndarray, canvas: tuple[int, int], background: tuple[int, int, int]) -> np.ndarray:

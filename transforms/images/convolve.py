@@ -1,0 +1,23 @@
+"""The fast resizer. It has no wheel for Linux on Arm, where this module is never imported."""
+
+import threading
+
+import numpy as np
+from cykooz_resizer import CropBox, FilterType, ImageData, PixelType, ResizeAlg, ResizeOptions, Resizer
+
+_FILTERS = {"bicubic": FilterType.catmull_rom, "bilinear": FilterType.bilinear, "lanczos": FilterType.lanczos3}
+_thread = threading.local()  # threads that share a Resizer run in turn
+
+
+def convolve(
+    pixels: np.ndarray, corner: tuple[float, float], kept: tuple[float, float], size: tuple[int, int], kernel: str
+) -> np.ndarray:
+    """Scales the `kept` (width, height) that starts at the (left, top) `corner` to `size`."""
+    if not hasattr(_thread, "resizer"):
+        _thread.resizer = Resizer()
+    height, width, channels = pixels.shape
+    kind = PixelType.U8 if channels == 1 else PixelType.U8x3
+    result = ImageData(*size, kind)
+    options = ResizeOptions(ResizeAlg.convolution(_FILTERS[kernel]), crop_box=CropBox(*corner, *kept))
+    _thread.resizer.resize(ImageData(width, height, kind, pixels.tobytes()), result, options)
+    return np.frombuffer(result.get_buffer(), np.uint8).reshape(size[1], size[0], channels)

@@ -13,13 +13,15 @@ from apache_beam.options.pipeline_options import PipelineOptions, _BeamArgumentP
 
 from beam_jobs import cli
 from transforms.config import BuildConfig
+from transforms.errors import InputError
 
 IMAGE_VARIABLE = "IMAGESHARDS_IMAGE"  # the Dockerfile stores the image's own name in it
 _HELP = {
     "input": "A gs:// folder of images, or an array or TFRecord source.",
     "output": "The gs:// folder to write the dataset into.",
     "exclude": "Globs over keys to leave out, divided by commas or as a JSON list.",
-    "labels": "The gs:// path of a label table whose paths are relative to --input.",
+    "labels": "Another name for label_table. Prefer that one: Dataflow passes its job labels under this one.",
+    "label_table": "The gs:// path of a label table whose paths are relative to --input.",
     "config": "The gs:// path of a TOML file of these options, and of Beam's. Parameters win.",
 }
 
@@ -48,6 +50,7 @@ def build_arguments(launched: Sequence[str], image: str = "") -> list[str]:
     ours = {f"--{parameter['name']}" for parameter in template_metadata()["parameters"]}
     beams = _beam_flags()
     arguments = [f"--sdk_container_image={image}"] if image else []  # first, so that a later one wins
+    tables: dict[str, str] = {}
     for flag, value in _pairs(launched):
         if flag not in ours and flag not in beams:
             # The service has already refused the user's typos, so this one is the launcher's own.
@@ -60,12 +63,19 @@ def build_arguments(launched: Sequence[str], image: str = "") -> list[str]:
             arguments += [f"--exclude={glob}" for glob in _globs(value)]
         elif flag == "--labels" and (labels := _job_labels(value)) is not None:
             arguments += [f"--label={label}" for label in labels]
+        elif flag in ("--labels", "--label_table"):
+            tables[flag] = value
         elif flag not in ours and beams[flag].nargs == 0 and value.lower() in ("true", "false"):
             switch = flag if value.lower() == "true" else f"--no_{flag[2:]}"
             arguments += [switch] if switch in beams else []
         else:
             arguments.append(f"{flag}={value}")
-    return arguments
+    if len(set(tables.values())) > 1:
+        raise InputError(
+            f"The parameter label_table is {tables['--label_table']!r}, but labels is {tables['--labels']!r}. "
+            "Both name the label table. Leave out labels."
+        )
+    return [*arguments, *(f"--labels={table}" for table in set(tables.values()))]
 
 
 def _beam_flags() -> dict[str, argparse.Action]:
@@ -105,7 +115,11 @@ def _job_labels(value: str) -> list[str] | None:
 
 
 def main() -> NoReturn:
-    sys.argv[1:] = build_arguments(sys.argv[1:], os.environ.get(IMAGE_VARIABLE, ""))
+    try:
+        sys.argv[1:] = build_arguments(sys.argv[1:], os.environ.get(IMAGE_VARIABLE, ""))
+    except InputError as error:
+        print(f"imageshards: error: {error}", file=sys.stderr)
+        sys.exit(error.exit_status)
     cli.run("build")
 
 

@@ -17,6 +17,7 @@ from google.cloud.dataflow_v1beta3 import TemplateMetadata
 from beam_jobs import cli, flex, options, runners
 from tests.support import ROOT
 from transforms.config import BuildConfig
+from transforms.errors import InputError
 
 DEPLOY = ROOT / "deploy"
 DOCKERFILE = (DEPLOY / "Dockerfile").read_text()
@@ -40,7 +41,8 @@ def test_metadata_lists_the_options_of_build():
     text = (DEPLOY / "metadata.json").read_text()
     assert json.loads(text) == flex.template_metadata(), "Run: python -m beam_jobs.flex > deploy/metadata.json"
     parameters = TemplateMetadata.from_json(text).parameters
-    assert [parameter.name for parameter in parameters] == [*(spec.name for spec in fields(BuildConfig)), "config"]
+    names = [*(spec.name for spec in fields(BuildConfig)), "label_table", "config"]
+    assert [parameter.name for parameter in parameters] == names
     assert [parameter.name for parameter in parameters if not parameter.is_optional] == ["input", "output"]
     assert all(parameter.label and parameter.help_text for parameter in parameters)
 
@@ -68,6 +70,21 @@ def test_a_launch_reaches_our_options_and_beams():
 def test_job_labels_are_not_taken_for_a_table(value, expected):
     config, beam = launch(f"--labels={value}")
     assert (config.labels, beam["labels"]) == (None, expected)
+
+
+@pytest.mark.parametrize("table", ["gs://in/labels.csv", "gs://in/day=1/a,b.csv"])
+@pytest.mark.parametrize("also", ["", "--labels=", "--labels=TABLE"])
+def test_label_table_names_the_table_beside_job_labels(table, also):
+    config, beam = launch(
+        f"--label_table={table}", '--labels={"team": "vision"}', *also.replace("TABLE", table).split()
+    )
+    assert (config.labels, beam["labels"]) == (table, ["team=vision"])
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_two_different_tables_are_refused(order):
+    with pytest.raises(InputError, match=r"label_table is 'gs://in/a\.csv'.*labels is 'gs://in/b\.csv'"):
+        launch(*["--label_table=gs://in/a.csv", "--labels=gs://in/b.csv"][::order])
 
 
 def test_empty_parameters_are_not_given():
@@ -101,10 +118,17 @@ def test_workers_run_the_launchers_image_unless_told_otherwise():
     assert f"ENV {flex.IMAGE_VARIABLE}=${{IMAGE}}" in DOCKERFILE
 
 
-def test_a_bad_value_fails_the_launch_with_its_reason():
-    command = [sys.executable, DEPLOY / "flex_main.py", *PATHS, "--encoding=gif"]
+@pytest.mark.parametrize(
+    ("bad", "reason"),
+    [
+        (["--encoding=gif"], "--encoding must be one of"),
+        (["--label_table=a.csv", "--labels=b.csv"], "Leave out labels"),
+    ],
+)
+def test_a_bad_value_fails_the_launch_with_its_reason(bad, reason):
+    command = [sys.executable, DEPLOY / "flex_main.py", *PATHS, *bad]
     done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode == 2 and "--encoding must be one of" in done.stderr and "Traceback" not in done.stderr
+    assert done.returncode == 2 and reason in done.stderr and "Traceback" not in done.stderr
 
 
 def test_the_image_has_the_tested_beam_and_one_python():

@@ -50,6 +50,20 @@ resource "google_project_iam_member" "dataflow" {
   member  = local.members[each.key]
 }
 
+# Creating a job needs this permission, which dataflow.developer lacks. dataflow.admin would also open every bucket.
+resource "google_project_iam_custom_role" "machine_types" {
+  project     = var.project
+  role_id     = "${replace(var.name, "-", "_")}_machine_types"
+  title       = "Looks up machine types for ${var.name}"
+  permissions = ["compute.machineTypes.get"]
+}
+
+resource "google_project_iam_member" "machine_types" {
+  project = var.project
+  role    = google_project_iam_custom_role.machine_types.name
+  member  = local.members.scheduler
+}
+
 resource "google_artifact_registry_repository_iam_member" "worker" {
   project    = var.project
   location   = var.region

@@ -65,13 +65,18 @@ variable "repository" {
 }
 
 variable "parameters" {
-  description = "Other options of `imageshards build`, by their names in metadata.json."
+  description = "Other options of `imageshards build`, by their names in metadata.json. The label table is label_table."
   type        = map(string)
   default     = {}
 
   validation {
     condition     = length(setintersection(keys(var.parameters), ["input", "output", "versioned", "overwrite"])) == 0
     error_message = "Leave out input, output, versioned and overwrite: the module sets the first three, and never overwrites."
+  }
+
+  validation {
+    condition     = length(distinct(compact([for name in ["label_table", "labels"] : lookup(var.parameters, name, "")]))) < 2
+    error_message = "label_table and labels name different label tables. Leave out labels."
   }
 }
 

@@ -13,6 +13,11 @@ override_resource {
   values = { email = "scheduler@my-project.iam.gserviceaccount.com" }
 }
 
+override_resource {
+  target = google_project_iam_custom_role.machine_types
+  values = { name = "projects/my-project/roles/imageshards_machine_types" }
+}
+
 variables {
   project       = "my-project"
   region        = "europe-west1"
@@ -41,7 +46,16 @@ run "defaults" {
 
   assert {
     condition     = toset(values(google_project_iam_member.dataflow)[*].role) == toset(["roles/dataflow.worker", "roles/dataflow.developer"])
-    error_message = "Only Dataflow's roles may cover the project."
+    error_message = "Of Google's roles, only Dataflow's may cover the project."
+  }
+
+  assert {
+    condition = (
+      google_project_iam_custom_role.machine_types.permissions == toset(["compute.machineTypes.get"]) &&
+      google_project_iam_member.machine_types.role == google_project_iam_custom_role.machine_types.name &&
+      google_project_iam_member.machine_types.member == "serviceAccount:scheduler@my-project.iam.gserviceaccount.com"
+    )
+    error_message = "Whoever launches must be able to look up a machine type, and gets nothing else of Compute Engine."
   }
 
   assert {
@@ -88,7 +102,7 @@ run "defaults" {
 run "options" {
   variables {
     parameters = {
-      labels        = "gs://tables/labels.csv"
+      label_table   = "gs://tables/labels.csv"
       exclude       = "incoming,*.gif"
       splits        = "train=0.9,val=0.1"
       size          = 256
@@ -104,6 +118,33 @@ run "options" {
     ])
     error_message = "The worker must be able to read the files that its options name."
   }
+}
+
+run "labels_also_names_the_table" {
+  variables {
+    name       = "pets-2"
+    parameters = { labels = "gs://tables/labels.csv" }
+  }
+
+  assert {
+    condition     = contains(keys(google_storage_bucket_iam_member.access), "worker objectViewer tables")
+    error_message = "The worker must be able to read the table."
+  }
+
+  assert {
+    condition     = google_project_iam_custom_role.machine_types.role_id == "pets_2_machine_types"
+    error_message = "Each dataset needs a role of its own, and a role's id cannot hold a hyphen."
+  }
+}
+
+run "refuses_two_tables" {
+  command = plan
+
+  variables {
+    parameters = { label_table = "gs://tables/a.csv", labels = "gs://tables/b.csv" }
+  }
+
+  expect_failures = [var.parameters]
 }
 
 run "one_bucket_for_everything" {

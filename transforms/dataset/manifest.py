@@ -34,7 +34,9 @@ Manifest = dict[str, Any]
 
 
 def shard_name(split: str, number: int, shards: int) -> str:
-    return f"{split}-{number:05d}-of-{shards:05d}.tfrecord"
+    """The name that TFDS works out. A stored shard may have a narrower number, so readers go by the manifest."""
+    digits = max(5, len(str(shards)))
+    return f"{split}-{number:0{digits}d}-of-{shards:05d}.tfrecord"
 
 
 def index_name(shard: str) -> str:

@@ -157,7 +157,7 @@ STEPS = [
     (open_output, "_gate"),
     (packing, "pack"),
     (check_dataset, "_check"),
-    (sharding, "write_shard"),
+    (sharding, "write_shards"),
     (publish, "publish"),
 ]
 ORIGINALS = {name: getattr(module, name) for module, name in STEPS}

@@ -28,5 +28,5 @@ class WriteShards(Stage):
         )
 
 
-def _write(shard: tuple[Any, Any], outline: Any) -> Any:
-    return offload.run(sharding.write_shard, *shard, outline)
+def _write(task: tuple[Any, Any], outline: Any) -> Any:
+    return offload.run(sharding.write_shards, task[1], outline)

@@ -71,8 +71,8 @@ def check(plan: Plan, tally: Tally, findings: Findings, rejects: Rejects, counts
     if accounted != plan.survey.found:
         raise JobError(
             f"{plan.survey.found:,} images were listed but {accounted:,} came through, so the runner or an added step "
-            "lost or repeated some. Nothing is published. Use DirectRunner or DataflowRunner, and filter rows "
-            "before OpenOutput."
+            "lost or repeated some. Nothing is published. Use DirectRunner, DataflowRunner or FlinkRunner, and "
+            "filter rows before OpenOutput."
         )
     require_few_rejects(config, plan.survey.found, rejects)
     if config.normalize in ("mean_range", "standard") and not outline.examples(plan.stats_split):

@@ -1,9 +1,9 @@
 """A few stored images of each class, for the report."""
 
 import io
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import groupby
 from typing import Self
 
 import numpy as np
@@ -35,6 +35,10 @@ class Samples(Total):
     rows: pa.Table | None = None
     each: int = 0
 
+    @property
+    def stored_bytes(self) -> int:
+        return 0 if self.rows is None else int(rowlib.array(self.rows["length"]).sum())
+
     @classmethod
     def of(cls, rows: pa.Table, owners: np.ndarray, ids: np.ndarray, plan: Plan) -> Self:
         """`owners` and `ids` are the (row, class id) of every label shown, with -1 for a row that shows none."""
@@ -60,16 +64,15 @@ def _first(ids: np.ndarray, order: np.ndarray, each: int) -> np.ndarray:
 def draw(samples: Samples, plan: Plan) -> dict[int, bytes]:
     """A JPEG strip for each class."""
     assert samples.rows is not None
-    side, strips = _grid(plan)[1], {}
+    side = _grid(plan)[1]
     options = PixelOptions(size=(side, side), resize="pad", encoding="raw", max_pixels=2**62)
-    images = zip(samples.rows.to_pylist(), packs.read_images(plan.claim.root, samples.rows), strict=True)
-    for class_id, members in groupby(images, key=lambda image: image[0]["class"]):
-        tiles = []
-        for row, data in members:
-            encoded = plan.pixels.encoding in ("jpeg", "png")
-            source = data if encoded else np.frombuffer(data, np.uint8).reshape(row["height"], row["width"], -1)
-            tiles += [convert(source, options).pixels, np.full((side, 2, 3), 255, np.uint8)]
-        strips[class_id] = np.hstack(tiles[:-1])
+    rows = samples.rows.sort_by("order")  # as they are stored, so that no stretch of a pack is fetched twice
+    encoded = plan.pixels.encoding in ("jpeg", "png")
+    tiles: dict[int, list[np.ndarray]] = defaultdict(list)
+    for row, data in zip(rows.to_pylist(), packs.read_images(plan.claim.root, rows), strict=True):
+        source = data if encoded else np.frombuffer(data, np.uint8).reshape(row["height"], row["width"], -1)
+        tiles[row["class"]] += [convert(source, options).pixels, np.full((side, 2, 3), 255, np.uint8)]
+    strips = {class_id: np.hstack(tiles[class_id][:-1]) for class_id in sorted(tiles)}
     for quality in (80, 50, 20):
         sheets = {class_id: _jpeg(strip, quality) for class_id, strip in strips.items()}
         if sum(map(len, sheets.values())) <= _MOST_BYTES:

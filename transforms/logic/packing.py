@@ -24,6 +24,7 @@ _PACK_WEIGHT = 24 << 20  # bytes of source images, which stand for the time that
 _LEAST_ROWS = 16
 _LEAST_PACKS = 32  # where there are rows enough, so that many cores can share a small dataset
 _REPORT_EVERY = 32
+SHUFFLED = [("order", "ascending"), ("key", "ascending")]
 
 
 def in_shuffle(listed: pa.Table, plan: Plan | None) -> Iterator[pa.Table]:
@@ -44,7 +45,7 @@ def _undecoded(rows: pa.Table) -> np.ndarray:
 
 def cut_packs(rows: pa.Table, plan: Plan) -> Iterator[tuple[tuple[int, int], pa.Table]]:
     """Cuts one cell into hash ranges, so that a changed image changes one pack and moves no boundary."""
-    rows = rows.sort_by([("order", "ascending"), ("key", "ascending")])
+    rows = rows.sort_by(SHUFFLED)
     order, undecoded = rowlib.array(rows["order"]), _undecoded(rows)
     cell, count = int(rowlib.hash_range(order[:1], plan.cell_bits)[0]), int(undecoded.sum())
     width, height = plan.pixels.size or (0, 0)
@@ -64,6 +65,8 @@ def pack(rows: pa.Table, plan: Plan) -> Iterator[pa.Table]:
         rows = rows.filter(undecoded)
     if not len(rows):
         return
+    # A shard then finds its images side by side. The digest covers the order, so a pack in another is never reused.
+    rows = rows.sort_by(SHUFFLED)
     name = f"{WORK}/{_digest(rows, plan)}.pack"
     path = storage.join(plan.claim.root, name)
     with plan.claim.attempt():

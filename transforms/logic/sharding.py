@@ -1,23 +1,25 @@
-"""Cutting the examples into exact shards, and writing one."""
+"""Cutting the examples into exact shards, and writing them."""
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+import math
+from collections.abc import Iterable, Iterator
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from transforms import progress
 from transforms import rows as rowlib
-from transforms.dataset import index, packs, records
+from transforms.dataset import index, packs, records, storage
 from transforms.dataset import manifest as manifests
 from transforms.dataset.statistics import normalize
 from transforms.errors import JobError
 from transforms.logic.checks import Outline
-from transforms.logic.packing import order_cells
+from transforms.logic.packing import SHUFFLED, order_cells
 from transforms.logic.plan import Plan
 
-_SHUFFLED = [("order", "ascending"), ("key", "ascending")]
 _CHUNK_BYTES = 1 << 19
+_TASK_SHARDS, _TASK_BYTES = 16, 256 << 20  # about the most that one task writes to remote storage
+_ALL_SPLITS = ""
 
 
 class Shard(NamedTuple):
@@ -27,14 +29,30 @@ class Shard(NamedTuple):
 
 
 def cut_shards(rows: pa.Table, outline: Outline | None) -> Iterator[tuple[tuple[str, int], pa.Table]]:
-    """Ranks the examples of one order cell after those of the cells before it. Out: ((split, shard), rows)."""
+    """Ranks the examples of one order cell after those of the cells before it. Out: (task, rows with a `shard`)."""
     if outline is None:
         return
     cell = order_cells(rows.slice(0, 1), outline.plan)[0]
-    for split, part in rowlib.by_value(rows.select(rowlib.PACKED.names).sort_by(_SHUFFLED), "split"):
-        ranks = outline.starts[split][cell] + np.arange(len(part))
-        for number, piece in rowlib.by_cell(part, ranks // outline.plan.config.shard_size):
-            yield (split, number), piece
+    for split, part in rowlib.by_value(rows.select(rowlib.PACKED.names).sort_by(SHUFFLED), "split"):
+        numbers = (outline.starts[split][cell] + np.arange(len(part))) // outline.plan.config.shard_size
+        for number, piece in rowlib.by_cell(rowlib.with_columns(part, shard=numbers), numbers):
+            yield _task(split, number, outline), piece
+
+
+def _task(split: str, number: int, outline: Outline) -> tuple[str, int]:
+    """The key of the task that writes a shard.
+
+    The splits lie mixed in the packs. On remote storage, the shards of all splits whose middles are in one stretch of
+    the shuffle therefore share a task, which downloads that stretch once.
+    """
+    size, examples, stored = outline.plan.config.shard_size, outline.examples(split), outline.tally.stored_bytes
+    shard_bytes = stored * min(size, outline.written) // outline.written
+    if not storage.is_remote(outline.plan.claim.root) or shard_bytes > _TASK_BYTES:
+        return split, number
+    shards = sum(map(outline.shard_count, outline.starts))
+    tasks = math.ceil(max(shards / _TASK_SHARDS, stored / _TASK_BYTES))
+    middle = (number * size + min((number + 1) * size, examples)) // 2
+    return _ALL_SPLITS, middle * tasks // examples
 
 
 def stored_labels(rows: pa.Table, plan: Plan, hidden: bool) -> np.ndarray:
@@ -51,29 +69,61 @@ def stored_labels(rows: pa.Table, plan: Plan, hidden: bool) -> np.ndarray:
     return result
 
 
-def write_shard(key: tuple[str, int], rows: pa.Table, outline: Outline) -> Iterator[Shard]:
-    (split, number), plan = key, outline.plan
+def write_shards(rows: pa.Table, outline: Outline) -> Iterator[Shard]:
+    """Writes the shards of one task. If there are several, their images wait in a temporary file."""
+    claim, rows = outline.plan.claim, rows.sort_by(SHUFFLED)
+    images = packs.read_images(claim.root, rows, _waste(outline))
+    lengths = rowlib.array(rows["length"])
+    shards = [
+        shard
+        for _, part in rowlib.by_value(rowlib.with_columns(rows, held_at=np.cumsum(lengths) - lengths), "split")
+        for _, shard in rowlib.by_cell(part, rowlib.array(part["shard"]))
+    ]
+    with claim.attempt():
+        if len(shards) == 1:
+            yield _write_shard(rows, images, outline)
+            return
+        with storage.draft(claim.work) as held:
+            for image in images:  # `writelines` would keep them all in memory before it moves to disk
+                held.write(image)
+            written = [_write_shard(shard, _read_back(held, shard), outline) for shard in shards]
+        yield from written
+
+
+def _waste(outline: Outline) -> float:
+    """What is left for gaps, if the shards and the contact sheets together download twice the images' bytes."""
+    sheets = (1 + packs.MOST_WASTE) * outline.tally.samples.stored_bytes / outline.tally.stored_bytes
+    return min(max(1 - sheets, 0), packs.MOST_WASTE)
+
+
+def _read_back(held: IO[bytes], rows: pa.Table) -> Iterator[bytes]:
+    for start, length in zip(rows["held_at"].to_pylist(), rows["length"].to_pylist(), strict=True):
+        held.seek(start)
+        yield held.read(length)
+
+
+def _write_shard(rows: pa.Table, images: Iterable[bytes], outline: Outline) -> Shard:
+    split, number, plan = rows["split"][0].as_py(), rows["shard"][0].as_py(), outline.plan
     name = manifests.shard_name(split, number, outline.shard_count(split))
     size = plan.config.shard_size
     if len(rows) != min(size, outline.examples(split) - number * size):
-        raise JobError(f"The runner lost or repeated examples of {name}. Use DirectRunner or DataflowRunner.")
-    rows = rows.sort_by(_SHUFFLED)
+        raise JobError(
+            f"The runner lost or repeated examples of {name}. Use DirectRunner, DataflowRunner or FlinkRunner."
+        )
     labels = stored_labels(rows, plan, split in plan.config.hidden_splits)
     places: list[tuple[int, int, int]] = []
-    with plan.claim.attempt():
-        file = plan.claim.write(name, _chunks(rows, labels, outline, places))
-        parquet = _index(rows, labels, np.array(places, np.int64), plan)
-        index_file = plan.claim.write(manifests.index_name(name), [parquet])
-        progress.report(progress.SHARDS, done=1)
-        yield Shard(split, {"path": name, "examples": len(rows), **file}, index_file)
+    file = plan.claim.write(name, _chunks(rows, images, labels, outline, places))
+    parquet = _index(rows, labels, np.array(places, np.int64), plan)
+    index_file = plan.claim.write(manifests.index_name(name), [parquet])
+    progress.report(progress.SHARDS, done=1)
+    return Shard(split, {"path": name, "examples": len(rows), **file}, index_file)
 
 
 def _chunks(
-    rows: pa.Table, labels: np.ndarray, outline: Outline, places: list[tuple[int, int, int]]
+    rows: pa.Table, images: Iterable[bytes], labels: np.ndarray, outline: Outline, places: list[tuple[int, int, int]]
 ) -> Iterator[bytes]:
     """The shard's bytes. Notes in `places` the length of each record, and the length and CRC of its image."""
     channels, constants = outline.plan.pixels.channels, outline.normalizer()
-    images = packs.read_images(outline.plan.claim.root, rows)
     columns = (rows[name].to_pylist() for name in ("key", "height", "width", "crc"))
     writer, held = records.ExampleWriter(), 0
     parts: list[bytes] = []

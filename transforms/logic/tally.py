@@ -27,6 +27,7 @@ class Tally(Total):
     extremes: Counter[tuple[str, int, int]] = counter()  # (split, channel, a batch's least or greatest value)
     sides: Counter[tuple[str, int]] = counter()  # ("width" or "height", a batch's least or greatest)
     source_sides: Counter[int] = counter()  # by the power of two that the source's shorter side reaches
+    stored_bytes: int = 0  # of the encoded images
     enlarged: int = 0
     divided: int = 0
     together: Counter[tuple[int, int]] = counter()  # by two class ids
@@ -43,6 +44,7 @@ class Tally(Total):
                 (name, side) for name in ("width", "height") for side in pc.min_max(rows[name]).as_py().values()
             ),
             source_sides=Counter(rowlib.value_counts(pa.array(steps))),
+            stored_bytes=int(rowlib.array(rows["length"]).sum()),
             enlarged=count_true(rows["enlarged"]),
             divided=count_true(rows["divided"]) if "divided" in rows.column_names else 0,
             together=_together(owners, ids, plan) if plan.source.multi_label else Counter(),

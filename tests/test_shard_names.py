@@ -1,9 +1,11 @@
 """Shards have the names that TFDS works out, and a dataset is read by the names in its manifest."""
 
+import json
+
 import pytest
 from tensorflow_datasets.core.naming import ShardedFileTemplate
 
-from tests.support import manifest, shards, write_images
+from tests.support import manifest, put, shards, write_images
 from transforms.dataset import manifest as manifests
 
 FLAGS = ["--size=8", "--shard_size=10"]
@@ -49,3 +51,12 @@ def test_narrow_names_serve_as_a_last_version_and_are_pruned(build_narrow, pets,
     assert manifest(out / "v0002")["run"]["reused"] == 23
     assert not (out / "v0001").exists()
     command("verify", out)
+
+
+def test_a_tfds_source_of_many_shards_is_looked_for_under_its_names(tmp_path, out, command):
+    folder, count = tmp_path / "set", 100_000
+    splits = [{"name": "train", "shardLengths": ["1"] * count}]
+    put(folder / "dataset_info.json", json.dumps({"name": "set", "splits": splits}))
+    template = ShardedFileTemplate(data_dir=folder, dataset_name="set", split="train", filetype_suffix="tfrecord")
+    first = template.sharded_filepath(shard_index=0, num_shards=count).name
+    assert first in command("build", "--input", folder, "--output", out, status=2)

@@ -51,14 +51,15 @@ def _shards(file: File, request: Request) -> Iterator[Shard]:
             raise InputError(f"{file.path} describes {kind} files. Prepare the set with file_format='tfrecord'.")
         for split in info["splits"]:
             lengths = split.get("shardLengths", [])
+            digits = max(5, len(str(len(lengths))))
             for number, length in enumerate(lengths):
                 name = split.get("filepathTemplate", _TEMPLATE).format(
                     DATASET=info["name"],
                     SPLIT=split["name"],
                     FILEFORMAT=kind,
-                    SHARD_INDEX=f"{number:05d}",
+                    SHARD_INDEX=f"{number:0{digits}d}",
                     NUM_SHARDS=f"{len(lengths):05d}",
-                    SHARD_X_OF_Y=f"{number:05d}-of-{len(lengths):05d}",
+                    SHARD_X_OF_Y=f"{number:0{digits}d}-of-{len(lengths):05d}",
                 )
                 yield Shard(folder_of(file.name) + name, split["name"], int(length))
     except (ValueError, LookupError, TypeError, AttributeError):

@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import NoReturn
 
 from beam_jobs import options, process
-from transforms.config import BuildConfig
+from transforms.config import BILLING_HELP, BuildConfig
 from transforms.count_config import CountConfig
 from transforms.errors import ImageShardsError, InputError, JobError
 from transforms.values import whole_number
@@ -43,6 +43,7 @@ def make_parser() -> tuple[argparse.ArgumentParser, set[str]]:
     inspect = command("inspect", _inspect, "Print a dataset's summary, and export its images.")
     for reading in (verify, inspect):
         reading.add_argument("dataset", metavar="DIR", help="A dataset, or a folder of versions; local or gs://.")
+        reading.add_argument("--billing_project", metavar="TEXT", help=BILLING_HELP)
     inspect.add_argument("--export", metavar="DIR", help="A new or empty folder to write split/class/file into.")
     inspect.add_argument("--limit", metavar="N", help="Export at most this many images.")
     demo = command("demo", _demo, "Draw a sample image set and build it. Needs no data and no network.", beam=True)
@@ -78,7 +79,7 @@ def _verify(given: argparse.Namespace, *_: object) -> None:
     from transforms.dataset import open_dataset
     from transforms.dataset.verify import find_problems
 
-    dataset = open_dataset(given.dataset)
+    dataset = open_dataset(given.dataset, given.billing_project)
     if problems := find_problems(dataset):
         raise JobError("\n  ".join(["The dataset is damaged:", *problems]) + _MEND)
     print(f"{dataset.folder} is whole: {sum(dataset.splits.values()):,} examples checked.")
@@ -92,7 +93,7 @@ def _inspect(given: argparse.Namespace, *_: object) -> None:
     if given.limit is not None and not given.export:
         raise InputError("--limit cannot apply without --export. Leave it out.")
     limit = None if given.limit is None else whole_number("limit", given.limit, 1)
-    dataset = open_dataset(given.dataset)
+    dataset = open_dataset(given.dataset, given.billing_project)
     _print(summary.describe(dataset.folder, dataset.manifest))
     if given.export:
         print(f"Exported:   {export(dataset, given.export, limit):,} images to {given.export}")

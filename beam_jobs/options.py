@@ -51,7 +51,7 @@ def make_config(
 ) -> tuple[Any, list[str]]:
     """(the options, Beam's flags), from the command line over the --config file over `defaults`."""
     names = [spec.name for spec in fields(config_class)]
-    stored = _read_config(given.config) if given.config else {}
+    stored = _read_config(given.config, given.billing_project) if given.config else {}
     flags = {name: value for name in names if (value := getattr(given, name, None)) is not None}
     chosen = defaults | {name: stored.pop(name) for name in names if name in stored} | flags
     for spec in fields(config_class):
@@ -66,9 +66,10 @@ def make_config(
     return config_class(**chosen), [*from_file, *beam_args]
 
 
-def _read_config(path: str) -> dict[str, Any]:
+def _read_config(path: str, billing_project: str | None) -> dict[str, Any]:
     from transforms.dataset import storage
 
+    storage.bill(billing_project, [path])
     if not storage.stat(path):
         raise InputError(f"--config {path} is not a file. Give the path of a TOML file.")
     try:

@@ -1,6 +1,8 @@
 """A small GCS on loopback with what the emulator lacks: preconditions, offsets, paging, delay and faults."""
 
 import base64
+import gzip
+import html
 import itertools
 import json
 import re
@@ -8,6 +10,7 @@ import threading
 import time
 from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import NamedTuple
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 import google_crc32c
@@ -49,8 +52,16 @@ class Handler(BaseHTTPRequestHandler):
         for name, value in {"Content-Length": len(data), **(headers or {})}.items():
             self.send_header(name, str(value))
         self.end_headers()
-        self.wfile.write(data[: len(data) // 2] if cut else data)
+        self.write(data[: len(data) // 2] if cut else data)
         self.close_connection = cut
+
+    def write(self, data):
+        self.wfile.write(data)
+
+
+class Refusal(NamedTuple):
+    status: int
+    message: str
 
 
 class FakeGcs(LoopbackServer):
@@ -60,11 +71,21 @@ class FakeGcs(LoopbackServer):
         self.requests = []  # (verb, name)
         self.served = Counter()  # name: bytes of its content that were sent
         self.page_size, self.delay = 1000, 0
-        self.fault = lambda verb, name: None  # gives a status, "drop", "cut", "garble", "lose_answer" or None
+        self.fault = lambda verb, name: None  # a status, a Refusal, "drop", "cut", "garble", "lose_answer" or None
         self.lock, self.generations = threading.Lock(), itertools.count(1)
+        self.metadata = {}  # name: such fields as contentEncoding and cacheControl
+        self.sessions = []  # of resumable uploads
+        self.pause = lambda: None  # called for each 64 KiB of a body, either way
+        self.public, self.cache = False, {}  # a public bucket's downloads are cached by their address
+        self.payer = None  # in a requester-pays bucket, the one project that the account may bill
+        self.ports = set()  # one for each connection of a client
 
-    def put(self, name, data):
-        self.objects[name] = data, next(self.generations)
+    def put(self, name, data, **metadata):
+        self.objects[name], self.metadata[name] = (data, next(self.generations)), metadata
+
+    def compress(self, name):
+        """Stores an object as `gcloud storage cp -Z` does."""
+        self.put(name, gzip.compress(self.objects[name][0]), contentEncoding="gzip")
 
     def upload(self, folder, prefix):
         for path in folder.rglob("*"):
@@ -80,19 +101,57 @@ def _crc(data):
     return base64.b64encode(google_crc32c.value(data).to_bytes(4)).decode()
 
 
+_BLOCK = 64 << 10
+_DENIED = "a@b.example does not have storage.objects.{} access to the Google Cloud Storage object."
+
+
 class _GcsHandler(Handler):
+    def body(self):
+        size, blocks = int(self.headers.get("Content-Length", 0)), []
+        for at in range(0, size, _BLOCK):
+            self.server.pause()
+            blocks.append(self.rfile.read(min(_BLOCK, size - at)))
+        if sum(map(len, blocks)) != size:
+            raise ConnectionError("A request that is cut short stores nothing.")
+        return b"".join(blocks)
+
+    def write(self, data):
+        for at in range(0, len(data), _BLOCK):
+            self.server.pause()
+            self.wfile.write(data[at : at + _BLOCK])
+
+    def _refuse(self, verb, status, message):
+        plain = verb == "download"
+        self.send(status, html.escape(message).encode() if plain else {"error": {"code": status, "message": message}})
+
+    def _unpaid(self):
+        project = self.query.get("userProject")
+        if self.server.payer in (None, project):
+            return None
+        if project is None:
+            return Refusal(400, "Bucket is a requester pays bucket but no user project provided.")
+        return Refusal(403, "a@b.example does not have serviceusage.services.use access to the Google Cloud project.")
+
     def _route(self):
         url, body = urlsplit(self.path), self.body()
         self.query = dict(parse_qsl(url.query))
+        self.server.ports.add(self.client_address[1])
         bucket, listing, name = re.search(r"/b/([^/]+)(/o)?/?(.*)", url.path).groups()
         name = unquote(name)
         if self.command == "POST" and self.query["uploadType"] == "multipart":
             _, about, content, _ = body.split(body[: body.index(b"\r\n")])
-            name, body = json.loads(about.partition(b"\r\n\r\n")[2])["name"], content.partition(b"\r\n\r\n")[2][:-2]
+            self.fields, body = json.loads(about.partition(b"\r\n\r\n")[2]), content.partition(b"\r\n\r\n")[2][:-2]
+            name = self.fields["name"]
         elif self.command == "POST":
-            return self.send(
-                200, headers={"Location": f"{self.server.url}{url.path}/{json.loads(body)['name']}?{url.query}"}
-            )
+            if refusal := self._unpaid():
+                return self._refuse("upload", *refusal)
+            with self.server.lock:
+                self.server.sessions.append({"fields": json.loads(body), "data": b"", "answer": None})
+                address = f"{self.server.url}{url.path}?{url.query}&upload_id={len(self.server.sessions) - 1}"
+            return self.send(200, headers={"Location": address})
+        elif self.command == "PUT":
+            self.fields = self.server.sessions[int(self.query["upload_id"])]["fields"]
+            name = self.fields["name"]
         if self.command == "GET":
             verb = (
                 "download" if self.query.get("alt") == "media" else "stat" if name else "list" if listing else "bucket"
@@ -102,13 +161,21 @@ class _GcsHandler(Handler):
         self.server.requests.append((verb, name))
         time.sleep(self.server.delay)
         fault = self.server.fault(verb, name or self.query.get("prefix", "")) if bucket == "bucket" else 404
+        fault = self._unpaid() or fault
+        if fault == 403:
+            fault = Refusal(
+                403, _DENIED.format({"upload": "create", "list": "list", "delete": "delete"}.get(verb, "get"))
+            )
         if fault == "drop":
             self.close_connection = True
+        elif isinstance(fault, Refusal):
+            self._refuse(verb, *fault)
         elif isinstance(fault, int):
             self.send(fault)
         else:
             with self.server.lock:
-                status, answer, headers = (*self._answer(verb, name, body), None)[:3]
+                respond = self._chunk if self.command == "PUT" else self._cached
+                status, answer, headers = (*respond(verb, name, body), None)[:3]
                 if verb == "download" and status < 300:
                     self.server.served[name] += len(answer)
             if fault == "garble":
@@ -119,7 +186,41 @@ class _GcsHandler(Handler):
 
     def _about(self, name):
         data, generation = self.server.objects[name]
-        return {"name": name, "size": str(len(data)), "generation": str(generation), "crc32c": _crc(data)}
+        about = {
+            "name": name,
+            "generation": str(generation),
+            "crc32c": _crc(data),
+            **self.server.metadata.get(name, {}),
+        }
+        return {**about, "size": str(len(data))} if data else about
+
+    def _listed(self, name):
+        asked = re.search(r"items\((.*?)\)", self.query.get("fields", ""))
+        return {key: value for key, value in self._about(name).items() if not asked or key in asked[1].split(",")}
+
+    def _chunk(self, verb, name, body):
+        """A part of a resumable upload. Bytes that the session already has are ignored."""
+        session = self.server.sessions[int(self.query["upload_id"])]
+        if session["answer"]:
+            return session["answer"]
+        start, end, size = map(int, re.fullmatch(r"bytes (\d+)-(\d+)/(\d+)", self.headers["Content-Range"]).groups())
+        if start > len(session["data"]) or len(body) != end + 1 - start or (end + 1 < size and len(body) % (256 << 10)):
+            return 400, None
+        session["data"] += body[len(session["data"]) - start :]
+        if len(session["data"]) < size:
+            return 308, b"", {"Range": f"bytes=0-{len(session['data']) - 1}"}
+        session["answer"] = self._answer(verb, name, session.pop("data"))
+        return session["answer"]
+
+    def _cached(self, verb, name, body):
+        key = self.path, self.headers.get("Range")
+        if verb == "download" and key in self.server.cache:
+            return self.server.cache[key]
+        answer = self._answer(verb, name, body)
+        control = self.server.metadata.get(name, {}).get("cacheControl", "public, max-age=3600")
+        if self.server.public and verb == "download" and answer[0] < 300 and not re.search("no-|private", control):
+            self.server.cache[key] = answer
+        return answer
 
     def _answer(self, verb, name, body):
         if verb in ("list", "bucket"):
@@ -133,10 +234,15 @@ class _GcsHandler(Handler):
             del self.server.objects[name]
             return 204, b""
         if verb == "upload":
-            self.server.put(name, body)
+            self.server.put(name, body, **{key: self.fields[key] for key in self.fields.keys() & {"cacheControl"}})
         if verb != "download":
             return 200, self._about(name)
         headers = {"x-goog-generation": generation, "x-goog-hash": f"crc32c={_crc(data)}"}
+        if self.server.metadata.get(name, {}).get("contentEncoding") == "gzip":  # whole, whatever the range
+            headers["x-goog-stored-content-encoding"] = "gzip"
+            if "gzip" in self.headers.get("Accept-Encoding", ""):
+                return 200, data, {**headers, "Content-Encoding": "gzip"}
+            return 200, gzip.decompress(data), headers
         if span := re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", "")):
             start, end = int(span[1]), min(int(span[2] or len(data)), len(data) - 1)
             return 206, data[start : end + 1], {**headers, "Content-Range": f"bytes {start}-{end}/{len(data)}"}
@@ -154,7 +260,7 @@ class _GcsHandler(Handler):
         rest = sorted(name for name in names | folders if name > self.query.get("pageToken", ""))
         page = rest[: self.server.page_size]
         return {
-            "items": [self._about(name) for name in page if name in names],
+            "items": [self._listed(name) for name in page if name in names],
             "prefixes": [name for name in page if name in folders],
             **({"nextPageToken": page[-1]} if len(rest) > len(page) else {}),
         }

@@ -11,6 +11,7 @@ from transforms.images.options import ENCODINGS, INTERPOLATIONS, RESIZE_MODES, P
 
 NORMALIZE_MODES = ("none", "unit", "signed", "mean_range", "standard")
 TABLE_OPTIONS = ("path_column", "split_column", "group_column", "label_columns", "label_separator", "label_values")
+BILLING_HELP = "The Google Cloud project that pays for requests to requester-pays buckets."
 
 
 def option(text: str, default: Any = None, **kind: Any) -> Any:
@@ -39,6 +40,15 @@ def settle_fields(config: Any) -> None:
         elif "repeat" in kind:
             value = (value,) if isinstance(value, str) else tuple(map(str, value))
         object.__setattr__(config, spec.name, value)
+
+
+def settle_billing(config: Any) -> None:
+    """Has `billing_project` pay for the buckets that the options name, here and wherever they are unpickled."""
+    if config.billing_project:
+        from transforms.dataset.storage import bill
+
+        object.__setattr__(config, "billing_project", str(config.billing_project))  # TOML gives a number as an int
+        object.__setattr__(config, "_billing", bill(config.billing_project, vars(config).values()))
 
 
 def _path(flag: str, value: Any) -> str:
@@ -102,9 +112,11 @@ class BuildConfig:
     versioned: bool = option("Write v0001/, v0002/... under --output, reusing the newest.", False)
     keep_versions: int | None = option("Delete all but the newest N versions. Default: keep all.", whole=(1,))
     max_shrink: int | str | None = option("The most that a version may lose of the last one. Default: 10%.")
+    billing_project: str | None = option(BILLING_HELP)
 
     def __post_init__(self) -> None:
         settle_fields(self)
+        settle_billing(self)
         _ = self.rejected_limit, self.shrink_limit, self.shares, self.renamed_splits, values.colour(self.background)
         if self.size is not None:
             values.size(self.size)

@@ -2,7 +2,7 @@
 
 from dataclasses import MISSING, dataclass
 
-from transforms.config import Names, option, settle_fields
+from transforms.config import BILLING_HELP, Names, option, settle_billing, settle_fields
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,6 +15,8 @@ class CountConfig:
         choices=("flags", "ids"),
     )
     classes: Names | None = option("A comma list or text file of class names in id order, or their number.")
+    billing_project: str | None = option(BILLING_HELP)
 
     def __post_init__(self) -> None:
         settle_fields(self)
+        settle_billing(self)

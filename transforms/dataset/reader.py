@@ -13,6 +13,7 @@ from PIL import JpegImagePlugin, PngImagePlugin
 
 from transforms.dataset import manifest as manifests
 from transforms.dataset import records, storage
+from transforms.dataset.storage.base import stored_gzipped
 from transforms.errors import InputError, JobError, some
 
 # Opened directly, because Image.open would refuse a large image that the build allowed.
@@ -46,9 +47,13 @@ class Stored(NamedTuple):
         return np.frombuffer(self.data, "<f4" if encoding == "float32" else np.uint8).reshape(self.shape).copy()
 
 
-def open_dataset(path: str | os.PathLike[str]) -> "Dataset":
-    """A local or gs:// dataset. For a folder of versions, the one that LATEST names now."""
-    return Dataset(*manifests.find_dataset(os.fspath(path).rstrip("/")))
+def open_dataset(path: str | os.PathLike[str], billing_project: str | None = None) -> "Dataset":
+    """A local or gs:// dataset. For a folder of versions, the one that LATEST names now.
+
+    `billing_project` pays for the requests to a requester-pays bucket.
+    """
+    billing = storage.bill(billing_project, [os.fspath(path)])
+    return Dataset(*manifests.find_dataset(os.fspath(path).rstrip("/")), billing)
 
 
 @dataclass(frozen=True, repr=False)
@@ -57,6 +62,7 @@ class Dataset:
 
     folder: str
     manifest: manifests.Manifest
+    _billing: storage.Billing | None = None
 
     def __repr__(self) -> str:
         return f"Dataset({self.folder!r}, {self.splits})"
@@ -111,6 +117,8 @@ def _read_run(folder: str, shards: list[dict[str, Any]], start: int, end: int) -
         if wanted:
             path = storage.join(folder, shard["path"])
             entry = storage.stat(path)
+            if entry and entry.gzipped:
+                raise stored_gzipped(path)
             if entry is None or entry.size != shard["bytes"]:  # a cut between two records would pass every CRC
                 raise JobError(f"{path} is missing or has the wrong size. Restore it, or run its build again.")
             yield from map(Stored.parse, islice(records.read_file(path, entry.stamp), wanted.start, wanted.stop))

@@ -13,6 +13,7 @@ from google.protobuf.message import DecodeError
 from transforms.dataset import index, records, storage
 from transforms.dataset import manifest as manifests
 from transforms.dataset.reader import Dataset, Stored
+from transforms.dataset.storage.base import stored_gzipped
 from transforms.errors import JobError
 
 _THREADS = 4
@@ -66,6 +67,8 @@ def _size_problem(path: str, expected: int) -> str | None:
     entry = storage.stat(path)
     if entry is None:
         return f"{path} is missing."
+    if entry.gzipped:
+        raise stored_gzipped(path)
     return None if entry.size == expected else f"{path} has {entry.size:,} bytes, not {expected:,}."
 
 

@@ -1,7 +1,7 @@
 """The labels of TFRecords that anyone wrote."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 from typing import Any
 
@@ -28,6 +28,7 @@ class Reading:
     flags: bool
     length: int | None  # of every label; None for lists of ids
     classes: tuple[str, ...]  # empty when the largest id is to decide
+    billing: storage.Billing | None = None
 
 
 def _is_dataset(path: str) -> bool:
@@ -50,6 +51,10 @@ def record_files(config: CountConfig) -> Iterator[str]:
 
 
 def settle_reading(config: CountConfig) -> Reading:
+    return replace(_reading(config), billing=storage.bill(config.billing_project, [config.input]))
+
+
+def _reading(config: CountConfig) -> Reading:
     labels = (label for path in record_files(config) for label in _labels(path, config.label_feature))
     first = next(labels, None)
     if first is None:

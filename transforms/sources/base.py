@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from transforms.dataset.storage import Billing
 from transforms.images.options import PixelOptions
 
 
@@ -19,6 +20,7 @@ class Source(ABC):
     multi_label: bool = False
     classes: tuple[str, ...] = ()  # those known before listing, in their own order
     defaults: PixelOptions = field(default_factory=PixelOptions)
+    billing: Billing | None = None
 
     @abstractmethod
     def read(self, rows: pa.Table) -> Iterator[bytes | np.ndarray]:

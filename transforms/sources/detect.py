@@ -26,7 +26,8 @@ def open_source(config: BuildConfig) -> Source:
     try:
         classes = asked_classes(config.classes)
         source = _detect(config, classes)
-        return replace(source, classes=classes or source.classes)
+        billing = storage.bill(config.billing_project, [source.root, config.labels])
+        return replace(source, classes=classes or source.classes, billing=billing)
     except JobError as error:
         raise InputError(str(error)) from None
 
@@ -36,6 +37,7 @@ def _detect(config: BuildConfig, classes: tuple[str, ...]) -> Source:
     if root.startswith(prepare_tfds.PREFIX):
         config.refuse(["layout", "labels"], _OWN_LABELS)  # before a download, which may take hours
         root = prepare_tfds.prepare(root.removeprefix(prepare_tfds.PREFIX))
+        storage.bill(config.billing_project, [root])
     require_outside(config.output, root)
     if storage.is_inside(root, config.output):
         raise InputError(f"--input {root} is inside --output, where a build may delete it. Use another --output.")

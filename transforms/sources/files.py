@@ -84,7 +84,7 @@ class FileSource(Source):
                 yield self._rows(files)
 
     def _rows(self, entries: list[storage.Entry]) -> pa.Table:
-        names, sizes, stamps, _ = zip(*entries, strict=True)
+        names, sizes, stamps, *_ = zip(*entries, strict=True)
         keys = list(map(encode_key, names))
         verdicts = list(map(self._verdict, keys, entries))
         unsure = [at for at, verdict in enumerate(verdicts) if verdict is None]
@@ -116,7 +116,8 @@ class FileSource(Source):
         return None if self.sniffs and entry.size and ending not in _NOT_IMAGES else _other_file(key)
 
     def _sniff(self, key: bytes, entry: storage.Entry) -> tuple[str | None, str | None]:
-        start = storage.read(self.path(key), 0, min(entry.size, SIGNATURE_BYTES), entry.stamp)
+        length = None if entry.gzipped else min(entry.size, SIGNATURE_BYTES)
+        start = storage.read(self.path(key), 0, length, entry.stamp)[:SIGNATURE_BYTES]
         return size_verdict(entry.size) if looks_like_image(start) else _other_file(key)
 
 

@@ -17,6 +17,7 @@ from transforms.dataset.statistics import normalizer
 from transforms.errors import some
 from transforms.tfdata.arguments import ArgumentError, is_whole, require, require_seed
 from transforms.tfdata.augment import Augment, Augmentation, Step, apply_step, steps_of, takes_seed
+from transforms.tfdata.billed import read_billed
 from transforms.tfdata.seeds import derive, with_seeds
 
 NORMALIZE_MODES = (*config.NORMALIZE_MODES, "per_image")
@@ -40,11 +41,13 @@ def load(
     normalize: str | None = None,
     one_hot: bool = False,
     augment: Augment = None,
+    billing_project: str | None = None,
 ) -> tf.data.Dataset:
     """(image, label) pairs: with no options, the stored pixels and labels in the stored order.
 
     `augment` is a function of an image, or a list of them. It sees float32 on the 0 to 255 scale, before `normalize`.
     `seed` fixes the shuffle and the augmentation, which still differ from one epoch to the next.
+    `billing_project` pays for the requests to a requester-pays bucket.
     """
     require(batch_size is None or is_whole(batch_size, 1), "batch_size", "a whole number from 1 up", batch_size)
     require(normalize in (None, *NORMALIZE_MODES), "normalize", f"one of {', '.join(NORMALIZE_MODES)}", normalize)
@@ -52,6 +55,7 @@ def load(
         require(flag in (True, False), name, "True or False", flag)
     require_seed(seed)
     steps = steps_of(augment)
+    billed = storage.bill(billing_project, [os.fspath(path)]) is not None
     folder, manifest = find_dataset(os.fspath(path))
     if split not in manifest["splits"]:
         raise ArgumentError(f"{folder} has no split {split!r}. Choose from {some(manifest['splits'], 20)}.")
@@ -59,7 +63,7 @@ def load(
         raise ArgumentError(f"{folder} has no classes, so one_hot cannot apply. Build it with --classes.")
 
     count = manifest["splits"][split]["examples"]
-    records = _read_records(folder, manifest["splits"][split], shuffle, seed)
+    records = _read_records(folder, manifest["splits"][split], shuffle, seed, billed)
     group = _group_size(manifest["image"], batch_size)
     records, whole_groups = records.repeat() if repeat else records, drop_remainder and group == batch_size
 
@@ -89,7 +93,7 @@ def load(
     return dataset.prefetch(tf.data.AUTOTUNE) if batch_size else dataset  # single examples wait in their groups
 
 
-def _read_records(folder: str, split: dict[str, Any], shuffle: bool, seed: int | None) -> tf.data.Dataset:
+def _read_records(folder: str, split: dict[str, Any], shuffle: bool, seed: int | None, billed: bool) -> tf.data.Dataset:
     shards = split["shards"]
     remote = storage.is_remote(folder)
     # An absolute path, because TensorFlow opens the files later, perhaps from another working directory.
@@ -100,7 +104,7 @@ def _read_records(folder: str, split: dict[str, Any], shuffle: bool, seed: int |
     size = sum(shard["bytes"] for shard in shards) // split["examples"]
 
     def read(paths: Any) -> tf.data.Dataset:
-        return tf.data.TFRecordDataset(paths, buffer_size=_READ_BYTES)
+        return read_billed(paths) if billed else tf.data.TFRecordDataset(paths, buffer_size=_READ_BYTES)
 
     def interleave(paths: tf.data.Dataset, width: int, block: int) -> tf.data.Dataset:
         if not remote and size < _INTERLEAVED_RECORD_BYTES:

@@ -11,10 +11,11 @@ from contextlib import AbstractContextManager
 from typing import IO, BinaryIO, TypeVar
 
 from transforms.dataset.storage.base import ABSENT, CONCURRENT_REQUESTS, Backend, Entry, ScanTask
+from transforms.dataset.storage.billing import Billing, bill
 from transforms.dataset.storage.local import Local
 from transforms.errors import MissingFileError
 
-__all__ = ["ABSENT", "Entry", "ScanTask"]
+__all__ = ["ABSENT", "Billing", "Entry", "ScanTask", "bill"]
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -31,7 +32,7 @@ def _backend(path: str) -> Backend:
         return _LOCAL
     from transforms.dataset.storage import gcs
 
-    return gcs.shared()
+    return gcs.Gcs()
 
 
 def join(folder: str, *names: str) -> str:

@@ -1,10 +1,11 @@
 """What the two kinds of storage share."""
 
+import shlex
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from typing import IO, BinaryIO, NamedTuple, Protocol
 
-from transforms.errors import JobError
+from transforms.errors import InputError, JobError
 
 ABSENT = 0  # the stamp of a file that is not there
 CONCURRENT_REQUESTS = 24
@@ -19,10 +20,19 @@ class Entry(NamedTuple):
     # "image": its content type says so. Or what it is instead of a file: "broken_link", "special" (a pipe, say),
     # "unreadable" (a folder that cannot be listed) or "folder_link" (which a scan follows).
     note: str = ""
+    gzipped: bool = False  # stored with Content-Encoding: gzip, so `size` is not the size of what is read
 
 
 def changed(path: str) -> JobError:
     return JobError(f"{path} changed or vanished while it was in use. Run the same command again.")
+
+
+def stored_gzipped(path: str) -> InputError:
+    quoted = shlex.quote(path)
+    return InputError(
+        f"{path} is stored with Content-Encoding: gzip, so it cannot be read in parts. Store it plain: "
+        f"`gcloud storage cp {quoted} plain.tmp && gcloud storage cp plain.tmp {quoted}`."
+    )
 
 
 class Backend(Protocol):

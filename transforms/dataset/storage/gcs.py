@@ -1,27 +1,29 @@
-"""Storage on GCS, through one client a process."""
+"""Storage on GCS."""
 
-import functools
 import io
 import os
 import string
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import pairwise
-from typing import IO, Any, BinaryIO
+from typing import IO, Any, BinaryIO, TypeVar, cast
 
-import requests
 import urllib3
 from google.api_core import exceptions
-from google.auth.credentials import AnonymousCredentials
-from google.auth.exceptions import GoogleAuthError
-from google.cloud import storage
-from google.cloud.storage.exceptions import DataCorruption, InvalidResponse
+from google.cloud.storage.exceptions import DataCorruption
 from google.cloud.storage.retry import DEFAULT_RETRY
 
-from transforms.dataset.storage.base import ABSENT, CONCURRENT_REQUESTS, Entry, ScanTask, changed
+from transforms.dataset.storage.base import ABSENT, Entry, ScanTask, changed, stored_gzipped
+from transforms.dataset.storage.billing import project_for
+from transforms.dataset.storage.gcs_client import client
+from transforms.dataset.storage.gcs_faults import LOG_IN, explained
 from transforms.dataset.storage.local import failure
 from transforms.errors import InputError, JobError, MissingFileError
+
+__all__ = ["LOG_IN", "Gcs"]
+
+_Result = TypeVar("_Result")
 
 
 def _is_passing(error: Exception) -> bool:
@@ -30,44 +32,25 @@ def _is_passing(error: Exception) -> bool:
 
 # Every request is safe to repeat: a write is conditional, or puts the same bytes.
 RETRY = DEFAULT_RETRY.with_predicate(_is_passing).with_delay(initial=0.25, maximum=16).with_timeout(120)
-LOG_IN = "Run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS."
+STALL_SECONDS = 60.0  # how long a transfer may go without moving
+CHUNK_BYTES = 16 << 20  # the most of an upload that a retry sends again
 
-_FIELDS = "items(name,size,generation,contentType),prefixes,nextPageToken"
-_FAULTS = (exceptions.GoogleAPIError, InvalidResponse, DataCorruption, urllib3.exceptions.HTTPError, OSError)
-
-
-def shared() -> "Gcs":
-    return _for_host(os.environ.get("STORAGE_EMULATOR_HOST"))
+_FIELDS = "items(name,size,generation,contentType,contentEncoding),prefixes,nextPageToken"
+_READ_ATTEMPTS = 5
 
 
-@functools.cache
-def _for_host(emulator: str | None) -> "Gcs":
-    with _explained("reach", "GCS"):
-        client = storage.Client(project=None, credentials=AnonymousCredentials() if emulator else None)
-    adapter = requests.adapters.HTTPAdapter(pool_maxsize=CONCURRENT_REQUESTS * (os.cpu_count() or 1))
-    for scheme in ("http://", "https://"):
-        client._http.mount(scheme, adapter)
-    return Gcs(client)
+def _retried(transfer: Callable[[], _Result]) -> Callable[[], _Result]:
+    """RETRY, timed from the first failure: a slow transfer would have used up its time before it failed."""
 
+    def run() -> _Result:
+        try:
+            return transfer()
+        except Exception as error:
+            if not _is_passing(error):
+                raise
+        return cast(_Result, RETRY(transfer)())
 
-@contextmanager
-def _explained(verb: str, path: str) -> Iterator[None]:
-    try:
-        yield
-    except GoogleAuthError as error:
-        raise InputError(f"Cannot {verb} {path} without working Google credentials ({error}). {LOG_IN}") from None
-    except exceptions.NotFound:
-        raise MissingFileError(f"Cannot {verb} {path}: it or its bucket does not exist. Check the path.") from None
-    except (exceptions.Forbidden, exceptions.Unauthorized) as error:
-        role = "roles/storage.objectViewer" if verb in ("read", "list") else "roles/storage.objectUser"
-        raise JobError(
-            f"Cannot {verb} {path}: permission denied ({int(error.code)}). Grant the account {role} on the bucket."
-        ) from None
-    except _FAULTS as error:
-        cause = getattr(error, "cause", None) or error
-        raise JobError(
-            f"Cannot {verb} {path}: {cause}. Check the network and the quota, then run the same command again."
-        ) from None
+    return run
 
 
 def _split(path: str) -> tuple[str, str]:
@@ -77,23 +60,55 @@ def _split(path: str) -> tuple[str, str]:
     return bucket, name
 
 
+def _bucket(name: str) -> Any:
+    return client().bucket(name, user_project=project_for(name))
+
+
+def _blob(path: str, generation: int | None = None) -> Any:
+    bucket, name = _split(path)
+    return _bucket(bucket).blob(name, generation=generation)
+
+
 def _entry(blob: Any, name: str) -> Entry:
-    return Entry(name, blob.size, blob.generation, "image" if (blob.content_type or "").startswith("image/") else "")
+    note = "image" if (blob.content_type or "").startswith("image/") else ""
+    return Entry(name, blob.size or 0, blob.generation, note, _is_gzipped(blob))
+
+
+def _is_gzipped(blob: Any) -> bool:
+    return (blob.content_encoding or "").lower() == "gzip"
+
+
+def _download(file: IO[bytes], path: str, stamp: int | None, start: int = 0, length: int | None = None) -> None:
+    """Fills `file` with a range as it is stored, or with the whole object, unpacked if it is gzipped."""
+    ranged = bool(start) or length is not None
+    end = None if length is None else start + length - 1
+
+    def attempt() -> None:
+        file.seek(0)
+        file.truncate()
+        blob = _blob(path, stamp)
+        blob.download_to_file(
+            file, start=start if ranged else None, end=end, raw_download=ranged, timeout=STALL_SECONDS, retry=None
+        )
+        if ranged and _is_gzipped(blob):
+            raise stored_gzipped(path)
+
+    try:
+        # Retried here and from the start, because the library gives up on a bad checksum or a broken error page.
+        with explained("read", path):
+            _retried(attempt)()
+    except MissingFileError:
+        if stamp is None:
+            raise
+        raise changed(path) from None
 
 
 class Gcs:
-    def __init__(self, client: storage.Client) -> None:
-        self._client = client
-
-    def _blob(self, path: str, generation: int | None = None) -> Any:
-        bucket, name = _split(path)
-        return self._client.bucket(bucket).blob(name, generation=generation)
-
     def stat(self, path: str) -> Entry | None:
         if not _split(path)[1]:
             return None
-        blob = self._blob(path)
-        with _explained("read", path), suppress(exceptions.NotFound):
+        blob = _blob(path)
+        with explained("read", path), suppress(exceptions.NotFound):
             blob.reload(retry=RETRY)
             return _entry(blob, path.rpartition("/")[2])
         return None
@@ -101,39 +116,50 @@ class Gcs:
     def read(self, path: str, start: int, length: int | None, stamp: int | None) -> bytes:
         if length == 0:
             return b""
-        try:
-            with _explained("read", path):
-                data = self._download(path, start, length, stamp)
-        except MissingFileError:
-            if stamp is None:
-                raise
-            raise changed(path) from None
-        if length is not None and len(data) != length:
+        if stamp is None and length is None:
+            return self._read_newest(path, start)
+        buffer = io.BytesIO()
+        _download(buffer, path, stamp, start, length)
+        if length not in (None, buffer.tell()):
             raise changed(path)
-        return data
+        return buffer.getvalue()
 
-    def _download(self, path: str, start: int, length: int | None, stamp: int | None) -> bytes:
-        span = {"start": start or None} if length is None else {"start": start, "end": start + length - 1}
-        # Retried here and from the start, because the library gives up on a bad checksum or a broken error page.
-        return bytes(RETRY(lambda: self._blob(path, stamp).download_as_bytes(retry=None, **span))())
+    def _read_newest(self, path: str, start: int) -> bytes:
+        """Asks for the generation by number, because a cache may answer to the bare name of a public object."""
+        for _ in range(_READ_ATTEMPTS):
+            stamp = self._existing(path).stamp
+            try:
+                return self.read(path, start, None, stamp)
+            except JobError:
+                if self._existing(path).stamp == stamp:
+                    raise
+        raise changed(path)
+
+    def _existing(self, path: str) -> Entry:
+        if entry := self.stat(path):
+            return entry
+        raise MissingFileError(f"Cannot read {path}: it or its bucket does not exist. Check the path.")
 
     def open_read(self, path: str, stamp: int | None) -> BinaryIO:
-        entry = self.stat(path)
-        if entry is None and stamp is None:
-            raise MissingFileError(f"{path} does not exist. Check the path.")
+        entry = self._existing(path) if stamp is None else self.stat(path)
         if entry is None or stamp not in (None, entry.stamp):
             raise changed(path)
-        return io.BufferedReader(_RangeReader(self, path, entry), 8 << 20)
+        if not entry.gzipped:
+            return io.BufferedReader(_RangeReader(self, path, entry), 8 << 20)
+        unpacked = tempfile.TemporaryFile()  # noqa: SIM115 (the caller closes it)
+        _download(unpacked, path, entry.stamp)
+        unpacked.seek(0)
+        return cast(BinaryIO, unpacked)
 
     def _list(self, folder: str, **options: Any) -> tuple[str, Any]:
         bucket, name = _split(folder)
         prefix = f"{name}/" if name else ""
         options = {key: prefix + value if key.endswith("offset") else value for key, value in options.items() if value}
-        return prefix, self._client.list_blobs(bucket, prefix=prefix, fields=_FIELDS, retry=RETRY, **options)
+        return prefix, client().list_blobs(_bucket(bucket), prefix=prefix, fields=_FIELDS, retry=RETRY, **options)
 
     def children(self, folder: str, limit: int | None) -> list[Entry]:
         found: list[Entry] = []
-        with _explained("list", folder):
+        with explained("list", folder):
             prefix, blobs = self._list(folder, delimiter="/")
             for page in blobs.pages:
                 found += [_entry(blob, blob.name[len(prefix) :]) for blob in page if not blob.name.endswith("/")]
@@ -146,7 +172,7 @@ class Gcs:
         """A task is the names above one bound, up to and with another. That divides flat folders too."""
         after, until = task or ("", "")
         first, last, listed = None, after, 0
-        with _explained("list", folder):
+        with explained("list", folder):
             prefix, blobs = self._list(folder, start_offset=after, end_offset=until and until + " ")
             for page in blobs.pages:
                 for blob in page:
@@ -171,16 +197,25 @@ class Gcs:
     def commit(self, file: IO[bytes], path: str, if_stamp: int | None, durable: bool) -> bool:
         size = file.seek(0, os.SEEK_END)
         kind = {"html": "text/html", "json": "application/json"}.get(path.rpartition(".")[2])
-        with _explained("write", path), suppress(exceptions.PreconditionFailed):
-            self._blob(path).upload_from_file(
-                file, rewind=True, size=size, content_type=kind, if_generation_match=if_stamp, retry=RETRY
+        with explained("write", path), suppress(exceptions.PreconditionFailed):
+            blob = _blob(path)
+            blob.cache_control = "no-store"  # --overwrite can replace any of our files, and others read them by name
+            blob.chunk_size = CHUNK_BYTES
+            blob.upload_from_file(
+                file,
+                rewind=True,
+                size=size,
+                content_type=kind,
+                if_generation_match=if_stamp,
+                timeout=STALL_SECONDS,
+                retry=_retried,
             )
             return True
         return False
 
     def delete(self, path: str, if_stamp: int | None) -> None:
-        with _explained("delete", path), suppress(exceptions.NotFound, exceptions.PreconditionFailed):
-            self._blob(path).delete(if_generation_match=if_stamp, retry=RETRY)
+        with explained("delete", path), suppress(exceptions.NotFound, exceptions.PreconditionFailed):
+            _blob(path).delete(if_generation_match=if_stamp, retry=RETRY)
 
     def remove_if_empty(self, folder: str) -> None:
         """GCS has no folders."""

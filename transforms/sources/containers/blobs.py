@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import Any, BinaryIO, NamedTuple
 
 from transforms.dataset import storage
+from transforms.dataset.storage.base import stored_gzipped
 from transforms.dataset.storage.local import failure
 from transforms.errors import InputError
 
@@ -26,9 +27,15 @@ class File(NamedTuple):
     name: str  # as keys show it
     size: int
     stamp: int
+    gzipped: bool = False  # see storage.Entry
+
+    def require_plain(self) -> None:
+        if self.gzipped:
+            raise stored_gzipped(self.path)
 
     def read(self, start: int, length: int) -> bytes:
         """Fewer bytes where the file ends first."""
+        self.require_plain()
         return storage.read(self.path, start, max(0, min(length, self.size - start)), self.stamp)
 
     def damaged(self, fault: str) -> InputError:
@@ -47,6 +54,7 @@ class Blob:
     def stored(self) -> Iterator[bytes]:
         """The bytes as they lie, in reads that grow, so that a look at a header is cheap."""
         at, end, step = self.start, self.start + self.length, _FIRST_READ
+        self.file.require_plain()
         if end > self.file.size:
             raise self.file.damaged("is cut short")
         while at < end:

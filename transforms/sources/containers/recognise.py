@@ -32,6 +32,7 @@ _SNIFFS = 2
 
 def from_file(request: Request, entry: storage.Entry) -> ContainerSource | None:
     file = request.file(entry)
+    file.require_plain()
     if file.size and not _ARCHIVE.search(file.name) and tfrecords.as_records(file):
         return tfrecords.open_tfrecords(request, [file])
     formats: list[tuple[bool, Opener]] = [
@@ -56,7 +57,8 @@ def from_folder(request: Request, top: Sequence[storage.Entry]) -> ContainerSour
         return None
     files, previews = _files(request)
     unknown = [file for file in files if file.size and not _is_named(file) and not tfrecords.is_companion(file.name)]
-    sniffed = sorted(unknown, key=lambda file: ("/" not in file.name, -file.size))[:_SNIFFS]
+    suspects = [file for file in unknown if not (previews and file.gzipped)]  # beside pictures, a table or notes
+    sniffed = sorted(suspects, key=lambda file: ("/" not in file.name, -file.size))[:_SNIFFS]
     if any(looks_like_image(file.read(0, SIGNATURE_BYTES)) for file in sniffed):
         return None
     if source := _open_set(request, files):
@@ -133,7 +135,11 @@ def _open_set(request: Request, files: list[File]) -> ContainerSource | None:
             f"--input {request.root} holds several sets: {some(sets[place][0].name for place in outer)}. "
             "Give the folder of one, or leave the others out with --exclude."
         )
-    return outer[0][1](request, sets[outer[0]]) if outer else None
+    if not outer:
+        return None
+    for file in sets[outer[0]]:
+        file.require_plain()
+    return outer[0][1](request, sets[outer[0]])
 
 
 def _hides(folder: str, other: str) -> bool:

@@ -28,7 +28,7 @@ class Request:
         return f"{self.root.rpartition('/')[0]}/{name}" if self.is_file else storage.join(self.root, name)
 
     def file(self, entry: storage.Entry) -> File:
-        return File(self.path(entry.name), entry.name, entry.size, entry.stamp)
+        return File(self.path(entry.name), entry.name, entry.size, entry.stamp, entry.gzipped)
 
     def find(self, name: str) -> File | None:
         entry = storage.stat(self.path(name))

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import requests
 import urllib3
 from google.api_core import exceptions
 from google.auth.exceptions import GoogleAuthError
@@ -40,7 +41,7 @@ def explained(verb: str, path: str) -> Iterator[None]:
         raise JobError(f"Cannot {verb} {path}: {_refusal(verb, error)}") from None
     except _FAULTS as error:
         cause = getattr(error, "cause", None) or error
-        if isinstance(cause, urllib3.exceptions.DecodeError):
+        if isinstance(cause, requests.exceptions.ContentDecodingError):
             raise JobError(
                 f"Cannot {verb} {path}: its bytes are not what its Content-Encoding says. Upload it again without one."
             ) from None

@@ -123,7 +123,7 @@ def test_the_staged_job_needs_neither_launcher_nor_checkout(
     with zipfile.ZipFile(tmp_path / name) as wheel:
         (about,) = (wheel.read(member).decode() for member in wheel.namelist() if member.endswith("METADATA"))
     needs = re.findall(r"Requires-Dist: (.*)", about)
-    assert all("==" in need and "tensorflow" not in need for need in needs)
+    assert all(("==" in need or ";" in need) and "tensorflow" not in need for need in needs)
     assert any(need.startswith("simplejpeg") for need in needs)
 
     site = tmp_path / "site"

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterable, Iterator
 from itertools import chain
-from typing import Any
 
 import apache_beam as beam
 import pyarrow as pa
@@ -45,9 +44,12 @@ def publish(
             manifest = _manifest(
                 outline, sorted(shards, key=lambda shard: (len(shard.entry["path"]), shard.entry["path"]))
             )
-            contents = _side_files(outline, manifest, rejected, dropped, duplicate_sets)
-            written = storage.overlapped(claim.root, lambda file: (file[0], claim.write(*file)), contents)
-            manifest["files"] = dict(written) | manifest["files"]
+            summaries = _summary_files(outline, manifest)
+            written = dict(storage.overlapped(claim.root, lambda file: (file[0], claim.write(*file)), summaries))
+            # Only the bundle's own thread can read a side input, so these are not overlapped.
+            for name, chunks in _listings(outline, rejected, dropped, duplicate_sets):
+                written[name] = claim.write(name, chunks)
+            manifest["files"] = written | manifest["files"]
             manifest["checksum"] = manifests.checksum(manifest)
             if not output.is_complete(claim.folder, manifest):
                 raise JobError(f"Files in {claim.folder} changed during the build. Run the same command again.")
@@ -64,7 +66,9 @@ def _manifest(outline: Outline, shards: list[Shard]) -> Manifest:
     by_split = {split: [shard.entry for shard in shards if shard.split == split] for split in plan.splits}
     for split, entries in by_split.items():
         if [entry["path"] for entry in entries] != outline.shard_names(split):
-            raise JobError(f"The runner lost or repeated shards of {split!r}. Use DirectRunner or DataflowRunner.")
+            raise JobError(
+                f"The runner lost or repeated shards of {split!r}. Use DirectRunner, DataflowRunner or FlinkRunner."
+            )
     earlier = (
         json.loads(storage.read(storage.join(plan.claim.root, plan.last.name, manifests.STATS))) if plan.last else None
     )
@@ -72,19 +76,18 @@ def _manifest(outline: Outline, shards: list[Shard]) -> Manifest:
     return side_files.manifest(outline, by_split, earlier) | {"files": indexes}
 
 
-def _side_files(
-    outline: Outline,
-    manifest: Manifest,
-    rejected: Iterable[pa.Table],
-    dropped: Iterable[pa.Table],
-    duplicate_sets: Iterable[list[str]],
-) -> Iterator[tuple[str, Any]]:
+def _summary_files(outline: Outline, manifest: Manifest) -> Iterator[tuple[str, list[bytes]]]:
     for split, counts in side_files.shown_counts(outline).items():
         yield manifests.frequencies_name(split), [to_npy(counts.binary_frequencies(outline.plan.classes))]
     stats = side_files.stats(outline)
     yield manifests.STATS, [to_json(stats)]
     yield from ((name, [data]) for name, data in tfds_files(manifest).items())
     yield manifests.REPORT, [side_files.report_page(outline, manifest, stats)]
+
+
+def _listings(
+    outline: Outline, rejected: Iterable[pa.Table], dropped: Iterable[pa.Table], duplicate_sets: Iterable[list[str]]
+) -> Iterator[tuple[str, Iterable[bytes]]]:
     yield manifests.REJECTED, side_files.rejected_lines(rejected)
     yield manifests.DUPLICATES, side_files.sorted_lines(chain.from_iterable(duplicate_sets))
     if outline.plan.config.versioned:

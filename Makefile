@@ -3,7 +3,11 @@ BIN := .venv/bin
 READY := .venv/ready
 TOFU ?= .tofu
 
-.PHONY: setup demo test lint terraform
+CLUSTER := .cluster
+# Both engines listen on every interface and have no flag against it, so they get a network with loopback alone.
+LOOPBACK_ONLY ?= unshare --user --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' --
+
+.PHONY: setup demo test test-cluster lint terraform
 
 setup: $(READY)
 
@@ -17,7 +21,18 @@ demo: $(READY)
 	$(BIN)/imageshards demo --output out/demo --overwrite
 
 test: $(READY)
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --quiet
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --quiet --ignore tests/cluster
+
+test-cluster: $(READY) $(CLUSTER)/flink/flink-job-server.jar $(CLUSTER)/prism
+	$(LOOPBACK_ONLY) $(BIN)/python -m pytest --quiet tests/cluster
+
+$(CLUSTER)/flink/flink-job-server.jar: tests/cluster/pom.xml
+	@command -v mvn >/dev/null || { echo "mvn is not on PATH. Java and Maven are needed to install Flink." >&2; exit 1; }
+	mvn --batch-mode --quiet --file $< -Dtarget=$(abspath $(@D)) package
+
+$(CLUSTER)/prism:
+	@command -v go >/dev/null || { echo "go is not on PATH. It is needed to install Prism." >&2; exit 1; }
+	GOBIN=$(abspath $(CLUSTER)) go install github.com/apache/beam/sdks/v2/go/cmd/prism@v2.78.0
 
 lint: $(READY)
 	$(BIN)/ruff check .

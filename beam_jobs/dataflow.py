@@ -2,8 +2,6 @@
 
 import hashlib
 import re
-import sys
-import tempfile
 import time
 from collections.abc import Callable
 from typing import Any
@@ -17,12 +15,11 @@ from apache_beam.runners.runner import PipelineState
 from google.api_core import exceptions
 from google.auth.exceptions import GoogleAuthError
 
-from beam_jobs.staging import write_wheel
+from beam_jobs.remote import job_paths, our_code_staged, require_remote, say
 from transforms.dataset import storage
 from transforms.dataset.storage.gcs import LOG_IN
 from transforms.errors import InputError, JobError, recover
 from transforms.sources.base import Source
-from transforms.sources.prepare_tfds import PREFIX as TFDS
 
 _REQUIRED = {"project": "PROJECT_ID", "region": "us-central1", "temp_location": "gs://BUCKET/temp"}
 _LONGEST_PAUSE = 15.0  # seconds between looks at the job
@@ -35,15 +32,6 @@ def default_job_name(output: str) -> str:
     return f"imageshards-{words}-{hashlib.sha256(output.encode()).hexdigest()[:6]}"
 
 
-def _say(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)
-
-
-def _require_remote(flag: str, path: str) -> None:
-    if not storage.is_remote(path):
-        raise InputError(f"{flag} {path} is on this machine, where Dataflow cannot reach it. Use a gs:// path.")
-
-
 class Dataflow:
     def __init__(self, options: views.PipelineOptions, config: Any) -> None:
         """Refuses, before anything is paid for, a job that could only fail."""
@@ -54,10 +42,8 @@ class Dataflow:
             raise InputError(f"DataflowRunner needs more options. Add {' '.join(missing)}")
         cloud.staging_location = cloud.staging_location or storage.join(cloud.temp_location, "staging")
         cloud.job_name = cloud.job_name or default_job_name(config.output)
-        for owner, names in ((config, ("input", "output", "labels")), (cloud, ("temp_location", "staging_location"))):
-            for name in names:
-                if (path := getattr(owner, name, None)) and not path.startswith(TFDS):
-                    _require_remote(f"--{name}", path)
+        folders = {"--temp_location": cloud.temp_location, "--staging_location": cloud.staging_location}
+        require_remote(job_paths(config) | folders, "Dataflow")
         if not cloud.no_auth:
             try:
                 google.auth.default()
@@ -72,26 +58,22 @@ class Dataflow:
     def run(self, construct: Callable[[beam.Pipeline], Any], source: Source | None = None) -> bool:
         cloud, options = self._cloud, self._options
         if source:
-            _require_remote("The TFDS_DATA_DIR folder", source.root)
+            require_remote({"The TFDS_DATA_DIR folder": source.root}, "Dataflow")
         result = self._submit(construct)
         if options.view_as(views.TestOptions).dry_run:
-            _say("The options are valid and the graph is built. Nothing was submitted.")
+            say("The options are valid and the graph is built. Nothing was submitted.")
         elif cloud.template_location:
-            _say(f"The template is at {cloud.template_location}")
+            say(f"The template is at {cloud.template_location}")
         else:
             link = f"https://console.cloud.google.com/dataflow/jobs/{cloud.region}/{result.job_id()}?project={cloud.project}"
-            _say(f"Submitted {cloud.job_name}: {link}")
+            say(f"Submitted {cloud.job_name}: {link}")
             if not options.view_as(views.StandardOptions).no_wait_until_finish:
                 _wait(result, link)
                 return True
         return False
 
     def _submit(self, construct: Callable[[beam.Pipeline], Any]) -> Any:
-        setup = self._options.view_as(views.SetupOptions)
-        setup.save_main_session = False  # the graph refers to our package alone
-        self._options.view_as(views.DebugOptions).add_experiment("disable_logging_submission_environment")
-        with tempfile.TemporaryDirectory() as folder:
-            setup.extra_packages = [*(setup.extra_packages or []), write_wheel(folder)]
+        with our_code_staged(self._options):
             try:
                 pipeline = beam.Pipeline(DataflowRunner(), self._options)
             except ValueError as error:
@@ -116,7 +98,7 @@ def _wait(result: Any, link: str) -> None:
     try:
         while not PipelineState.is_terminal(now := result.state):
             if now != state:
-                _say(f"The job is {(state := now).lower()}.")
+                say(f"The job is {(state := now).lower()}.")
             time.sleep(pause := min(2 * pause, _LONGEST_PAUSE))
         if now == PipelineState.FAILED:
             errors = _error_messages(result)
@@ -126,7 +108,7 @@ def _wait(result: Any, link: str) -> None:
     except (exceptions.GoogleAPIError, GoogleAuthError, OSError) as error:
         raise JobError(f"Lost sight of the job, which may still be running: {error}. See {link}") from None
     except KeyboardInterrupt:
-        _say(f"\nThe job goes on without this command. Follow or cancel it at {link}")
+        say(f"\nThe job goes on without this command. Follow or cancel it at {link}")
         raise
     if now != PipelineState.DONE:
         raise JobError(f"The Dataflow job ended as {now.lower()}. The same command resumes it.")

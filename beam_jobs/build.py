@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 import apache_beam as beam
 
-from beam_jobs import runners
-from beam_jobs.lock import exclusive
+from beam_jobs.runners import choose
 from transforms.assign_splits import AssignSplits
 from transforms.check_dataset import CheckDataset
-from transforms.config import BuildConfig
+from transforms.config.build import BuildConfig
 from transforms.count_classes import CountBinaryFrequencies
-from transforms.dataset import output
 from transforms.dataset.manifest import Manifest, find_dataset
+from transforms.dataset.writing import output
+from transforms.dataset.writing.lock import exclusive
 from transforms.find_duplicates import FindDuplicates
 from transforms.list_images import ListImages
 from transforms.open_output import OpenOutput
@@ -34,9 +34,9 @@ def add_stages(listed: beam.PCollection, config: BuildConfig, source: Source) ->
     unique = images | FindDuplicates(plan, earlier)
     examples = unique | AssignSplits(config, plan)
     frequencies = examples | CountBinaryFrequencies()
-    outline = (examples, frequencies, rejected, unique.findings) | CheckDataset(plan)
-    shards = examples | WriteShards(plan, outline)
-    return (shards, rejected, unique.dropped, unique.sets) | Publish(outline)
+    checked = (examples, frequencies, rejected, unique.findings) | CheckDataset(plan)
+    shards = examples | WriteShards(plan, checked)
+    return (shards, rejected, unique.dropped, unique.sets) | Publish(checked)
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class BuildResult:
 
 def build(config: BuildConfig, beam_args: Sequence[str] = ()) -> BuildResult | None:
     """Runs the job. `beam_args` are Beam's own flags. Returns None only if they ask not to wait for a cloud job."""
-    runner = runners.choose(beam_args, config)
+    runner = choose.choose_runner(beam_args, config)
     source = open_source(config)
     config.pixel_options(source.defaults)
     with exclusive(config.output):

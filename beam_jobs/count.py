@@ -4,19 +4,19 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from beam_jobs import runners
-from transforms.count_config import CountConfig
+from beam_jobs.runners import choose
+from transforms import storage
+from transforms.config.count import CountConfig
 from transforms.count_records import CountRecords, require_free_output
-from transforms.dataset import storage
+from transforms.counting.record_labels import settle_reading
 from transforms.dataset.manifest import STATS
-from transforms.logic.record_labels import settle_reading
 
 __all__ = ["CountConfig", "count"]
 
 
 def count(config: CountConfig, beam_args: Sequence[str] = ()) -> dict[str, Any] | None:
     """Runs the job and returns its stats.json, or None if `beam_args` ask not to wait for a cloud job."""
-    runner = runners.choose(beam_args, config)
+    runner = choose.choose_runner(beam_args, config)
     require_free_output(config)
     reading = settle_reading(config)
     if not runner.run(lambda pipeline: pipeline | CountRecords(config, reading)):

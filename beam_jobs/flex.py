@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 from apache_beam.options.pipeline_options import PipelineOptions, _BeamArgumentParser
 
 from beam_jobs import cli
-from transforms.config import BuildConfig
+from transforms.config.build import BuildConfig
 from transforms.errors import InputError
 
 IMAGE_VARIABLE = "IMAGESHARDS_IMAGE"  # the Dockerfile stores the image's own name in it

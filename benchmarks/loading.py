@@ -13,8 +13,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from transforms import tfdata
-from transforms.dataset import storage
+from transforms import storage, tfdata
 from transforms.dataset.manifest import Manifest, find_dataset
 from transforms.tfdata.load import SHUFFLE_RECORDS
 

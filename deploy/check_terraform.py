@@ -14,8 +14,9 @@ from pathlib import Path
 
 from google.cloud.dataflow_v1beta3 import LaunchFlexTemplateRequest
 
-from beam_jobs import cli, flex, options
-from transforms.config import BuildConfig
+from beam_jobs import flex
+from beam_jobs.cli import commands, flags
+from transforms.config.build import BuildConfig
 
 DEPLOY = Path(__file__).resolve().parent
 
@@ -61,7 +62,7 @@ def check_body(body: str) -> None:
     if unlisted := parameters.keys() - listed:
         sys.exit(f"The schedule passes {sorted(unlisted)}, which metadata.json does not list.")
     arguments = flex.build_arguments([f"--{name}={value}" for name, value in parameters.items()])
-    config, _ = options.make_config(BuildConfig, cli.make_parser()[0].parse_args(["build", *arguments]), [])
+    config, _ = flags.make_config(BuildConfig, commands.make_parser()[0].parse_args(["build", *arguments]), [])
     if not config.versioned:
         sys.exit("The schedule does not pass versioned=true.")
 

@@ -9,8 +9,7 @@ import json
 
 import keras
 
-from transforms import tfdata
-from transforms.dataset import storage
+from transforms import storage, tfdata
 from transforms.dataset.manifest import find_dataset
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)

@@ -61,7 +61,7 @@ def emulator(monkeypatch):
 @pytest.fixture
 def gcs(monkeypatch):
     """A bucket named `bucket` on a fake that has preconditions, paging and faults."""
-    from transforms.dataset.storage import billing, gcs
+    from transforms.storage import billing, gcs
 
     monkeypatch.setattr(billing, "_PROJECTS", {})
     monkeypatch.setattr(gcs, "RETRY", gcs.RETRY.with_delay(initial=0.01, maximum=0.02).with_timeout(1))

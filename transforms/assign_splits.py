@@ -3,13 +3,13 @@
 import apache_beam as beam
 import pyarrow as pa
 
-from transforms import rows as rowlib
-from transforms.config import BuildConfig
+from transforms.config.build import BuildConfig
+from transforms.core import rows as rowlib
 from transforms.find_duplicates import Unique
-from transforms.logic import dealing
-from transforms.logic.duplicates import join_groups
-from transforms.logic.plan import Plan
-from transforms.wiring import GroupRows, Stage, one, summed, unpacking
+from transforms.planning.plan import Plan
+from transforms.splits import dealing
+from transforms.splits.duplicates import join_groups
+from transforms.wiring import GroupRows, Stage, singleton, summed, unpacking
 
 
 class AssignSplits(Stage):
@@ -17,18 +17,18 @@ class AssignSplits(Stage):
 
     def __init__(self, config: BuildConfig, plan: beam.PCollection) -> None:
         super().__init__()
-        self._config, self._plan = config, plan
+        self._splitting, self._plan = config.splitting, plan
 
     def expand(self, unique: Unique) -> beam.PCollection:
-        rows, plan = unique.images, one(self._plan)
+        rows, plan = unique.images, singleton(self._plan)
         joined: object = {}
-        if self._config.group_column:
-            joined = one(
+        if self._splitting.group_column:
+            joined = singleton(
                 self._plan
                 | "JoinGroups" >> beam.Map(lambda _, links: join_groups(links), beam.pvalue.AsIter(unique.links))
             )
             rows = (rows,) | "ByGroup" >> GroupRows(_unit_cells, plan, joined) | beam.MapTuple(_checked)
-        if not self._config.shares:
+        if not self._splitting.shares:
             return rows
         rows = rows | beam.Map(dealing.prepare, plan, joined)
         return rows | "MixedUnits" >> _Deal(self._plan, True) | "PlainUnits" >> _Deal(self._plan, False)
@@ -49,8 +49,8 @@ class _Deal(Stage):
         self._plan, self._mixed = plan, mixed_round
 
     def expand(self, rows: beam.PCollection) -> beam.PCollection:
-        plan = one(self._plan)
+        plan = singleton(self._plan)
         demand = summed(rows | "Count" >> beam.Map(dealing.Demand.of, plan, self._mixed), dealing.Demand)
         quotas = self._plan | "ShareOut" >> beam.Map(lambda plan, demand: dealing.share_out(demand, plan), demand)
         cells = (rows,) | GroupRows(lambda rows: rowlib.array(rows["cell"]))
-        return cells | beam.Map(unpacking(dealing.deal), plan, one(quotas), self._mixed)
+        return cells | beam.Map(unpacking(dealing.deal), plan, singleton(quotas), self._mixed)

@@ -6,21 +6,22 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.pvalue import AsIter
 
-from transforms import progress
+from transforms import storage
+from transforms.core import progress
+from transforms.core.totals import Rejects
 from transforms.dataset import manifest as manifests
-from transforms.dataset import output, storage
+from transforms.dataset.writing import output
 from transforms.errors import JobError
-from transforms.logic import checks
-from transforms.logic.duplicates import Findings
-from transforms.logic.plan import Plan
-from transforms.logic.side_files import rejected_lines
-from transforms.logic.tally import Tally
-from transforms.totals import Rejects
-from transforms.wiring import Stage, one, summed
+from transforms.planning.plan import Plan
+from transforms.shards import checks
+from transforms.shards.example_totals import ExampleTotals
+from transforms.shards.side_files import rejected_lines
+from transforms.splits.duplicates import DuplicateTotals
+from transforms.wiring import Stage, singleton, summed
 
 
 class CheckDataset(Stage):
-    """In: (examples, frequencies, rejected rows, `Findings`). Out: one `checks.Outline`, if there is a `Plan`."""
+    """In: (examples, frequencies, rejected rows, `DuplicateTotals`). Out: one `checks.CheckedDataset`, if there is a `Plan`."""
 
     def __init__(self, plan: beam.PCollection) -> None:
         super().__init__()
@@ -30,8 +31,8 @@ class CheckDataset(Stage):
         examples, frequencies, rejected, findings = inputs
         return self._plan | "Check" >> beam.FlatMap(
             _check,
-            summed(examples | "Tally" >> beam.Map(Tally.of, one(self._plan)), Tally),
-            summed(findings, Findings),
+            summed(examples | "ExampleTotals" >> beam.Map(ExampleTotals.of, singleton(self._plan)), ExampleTotals),
+            summed(findings, DuplicateTotals),
             summed(rejected | "CountRejects" >> beam.Map(Rejects.of), Rejects),
             AsIter(frequencies),
             AsIter(rejected),
@@ -39,13 +40,18 @@ class CheckDataset(Stage):
 
 
 def _check(
-    plan: Plan, tally: Tally, findings: Findings, rejects: Rejects, counts: Iterable[Any], rejected: Iterable[Any]
-) -> Iterator[checks.Outline]:
+    plan: Plan,
+    example_totals: ExampleTotals,
+    findings: DuplicateTotals,
+    rejects: Rejects,
+    counts: Iterable[Any],
+    rejected: Iterable[Any],
+) -> Iterator[checks.CheckedDataset]:
     claim = plan.claim
     with claim.attempt():
         claim.check()
         try:
-            outline = checks.check(plan, tally, findings, rejects, dict(counts))
+            checked = checks.check(plan, example_totals, findings, rejects, dict(counts))
         except JobError as error:
             if not rejects.count:
                 raise
@@ -54,6 +60,6 @@ def _check(
                 draft.writelines(rejected_lines(rejected))
                 claim.commit(draft, path)
             raise JobError(f"{error} Every reject is listed in {path}.") from None
-        output.clear(claim, outline.file_names(), plan.replaces)
-        progress.report(progress.SHARDS, expected=sum(map(outline.shard_count, plan.splits)))
-        yield outline
+        output.clear(claim, checked.file_names(), plan.replaces)
+        progress.report(progress.SHARDS, expected=sum(map(checked.shard_count, plan.splits)))
+        yield checked

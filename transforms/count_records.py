@@ -5,14 +5,15 @@ from typing import Any
 
 import apache_beam as beam
 
+from transforms import storage
+from transforms.config.count import CountConfig
 from transforms.count_classes import BinaryFrequencyFn, ClassCounts
-from transforms.count_config import CountConfig
+from transforms.counting import record_labels
+from transforms.counting.record_labels import Reading
 from transforms.dataset import manifest as manifests
-from transforms.dataset import statistics, storage
+from transforms.dataset import statistics
 from transforms.errors import InputError
-from transforms.logic import record_labels
-from transforms.logic.record_labels import Reading
-from transforms.wiring import Stage, one
+from transforms.wiring import Stage, singleton
 
 _MARK = "counted"  # the field by which a stats.json is known to come from a count
 
@@ -30,7 +31,7 @@ class CountRecords(Stage):
         labels = files | beam.Reshuffle() | beam.FlatMap(record_labels.read_labels, self._reading)
         examples = labels | beam.Map(len) | "Records" >> beam.CombineGlobally(sum).without_defaults()
         counts = labels | beam.CombineGlobally(BinaryFrequencyFn())
-        return counts | beam.Map(write_counts, one(examples, 0), config, self._reading)
+        return counts | beam.Map(write_counts, singleton(examples, 0), config, self._reading)
 
 
 def require_free_output(config: CountConfig) -> None:

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import apache_beam as beam
 from apache_beam.pvalue import TaggedOutput
 
-from transforms import rows as rowlib
-from transforms.logic import duplicates
-from transforms.logic.plan import Plan
-from transforms.wiring import GroupRows, Stage, one
+from transforms.core import rows as rowlib
+from transforms.planning.plan import Plan
+from transforms.splits import duplicates
+from transforms.wiring import GroupRows, Stage, singleton
 
 
 class Unique(NamedTuple):
@@ -18,7 +18,7 @@ class Unique(NamedTuple):
     dropped: beam.PCollection  # the same, for the copies that --duplicates drop leaves out
     sets: beam.PCollection  # lists of lines for duplicates.jsonl
     links: beam.PCollection  # tuples of groups that share an image
-    findings: beam.PCollection  # `duplicates.Findings`
+    findings: beam.PCollection  # `duplicates.DuplicateTotals`
 
 
 class FindDuplicates(Stage):
@@ -29,7 +29,7 @@ class FindDuplicates(Stage):
         self._plan, self._earlier = plan, earlier
 
     def expand(self, images: beam.PCollection) -> Unique:
-        plan = one(self._plan)
+        plan = singleton(self._plan)
         inputs = (images,) if self._earlier is None else (images, self._earlier | beam.Map(rowlib.usable))
         cells = inputs | GroupRows(duplicates.content_cells, plan)
         outputs = cells | "Examine" >> beam.FlatMap(_examine, plan).with_outputs(*Unique._fields[1:], main="images")

@@ -6,11 +6,11 @@ from typing import Any
 import apache_beam as beam
 import pyarrow as pa
 
-from transforms.dataset import storage
+from transforms import storage
 from transforms.sources import folders, labelled_files
 from transforms.sources.base import ContainerSource, Source
 from transforms.sources.files import FileSource
-from transforms.wiring import GroupRows, Stage, compact, one, summed, unpacking
+from transforms.wiring import GroupRows, Stage, compact, singleton, summed, unpacking
 
 _SCAN_BUDGETS = (10_000, 50_000, None)  # the files that a task of each round lists before it hands on the rest
 
@@ -59,11 +59,11 @@ def _label_by_table(
 ) -> beam.PCollection:
     count = files | beam.Map(len) | beam.CombineGlobally(sum).without_defaults()
     table = compact(start | "ReadTable" >> beam.FlatMap(lambda _: source.read_rows()))
-    cells = (files, table) | GroupRows(labelled_files.cells, source, one(count, 0))
+    cells = (files, table) | GroupRows(labelled_files.cells, source, singleton(count, 0))
     return cells | beam.Map(unpacking(labelled_files.match), source)
 
 
 def _label_by_folders(start: beam.PCollection, files: beam.PCollection, asked: str) -> beam.PCollection:
     found = summed(files | "FindFolders" >> beam.Map(folders.Folders.of, asked), folders.Folders)
     layout = start | "SettleLayout" >> beam.Map(lambda _, seen: folders.settle_layout(seen, asked), found)
-    return files | beam.Map(folders.label_files, one(layout))
+    return files | beam.Map(folders.label_files, singleton(layout))

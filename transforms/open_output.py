@@ -4,19 +4,19 @@ from collections.abc import Iterator
 
 import apache_beam as beam
 
-from transforms import progress
-from transforms.config import BuildConfig
-from transforms.logic.plan import Plan, open_output
-from transforms.logic.survey import Survey
+from transforms.config.build import BuildConfig
+from transforms.core import progress
+from transforms.planning.listing import ListingSummary
+from transforms.planning.plan import Plan, open_output
 from transforms.sources.base import Source
 from transforms.wiring import Stage
 
 
-class SurveyImages(Stage):
-    """In: tables of `rows.LISTED`. Out: one `Survey`."""
+class SummarizeListing(Stage):
+    """In: tables of `rows.LISTED`. Out: one `ListingSummary`."""
 
     def expand(self, listed: beam.PCollection) -> beam.PCollection:
-        return listed | beam.Map(Survey.of) | beam.CombineGlobally(Survey.merged)
+        return listed | beam.Map(ListingSummary.of) | beam.CombineGlobally(ListingSummary.merged)
 
 
 class OpenOutput(Stage):
@@ -27,10 +27,10 @@ class OpenOutput(Stage):
         self._config, self._source = config, source
 
     def expand(self, listed: beam.PCollection) -> beam.PCollection:
-        return listed | SurveyImages() | "Gate" >> beam.FlatMap(_gate, self._config, self._source)
+        return listed | SummarizeListing() | "Gate" >> beam.FlatMap(_gate, self._config, self._source)
 
 
-def _gate(survey: Survey, config: BuildConfig, source: Source) -> Iterator[Plan]:
-    if plan := open_output(survey, config, source):
-        progress.report(progress.IMAGES, expected=survey.found)
+def _gate(listing: ListingSummary, config: BuildConfig, source: Source) -> Iterator[Plan]:
+    if plan := open_output(listing, config, source):
+        progress.report(progress.IMAGES, expected=listing.found)
         yield plan

@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 import apache_beam as beam
 import pyarrow as pa
 
-from transforms import offload
-from transforms import rows as rowlib
-from transforms.logic import packing, versions
-from transforms.logic.plan import Plan
+from transforms.core import offload
+from transforms.core import rows as rowlib
+from transforms.packs import packing
+from transforms.planning.plan import Plan
 from transforms.sources.base import ContainerSource, Source
-from transforms.wiring import GroupRows, Redistribute, Stage, one
+from transforms.versions import last_version
+from transforms.wiring import GroupRows, Redistribute, Stage, singleton
 
 
 class Packed(NamedTuple):
@@ -30,7 +31,7 @@ class PackImages(Stage):
         self._source, self._plan, self._earlier = source, plan, earlier
 
     def expand(self, listed: beam.PCollection) -> Packed:
-        plan = one(self._plan)
+        plan = singleton(self._plan)
         rows = listed | beam.FlatMap(packing.in_shuffle, plan)
         if isinstance(self._source, ContainerSource):
             keyed = rows | "KeepRanges" >> beam.Map(lambda batch: (batch["key"][0].as_py(), batch))
@@ -46,7 +47,7 @@ class PackImages(Stage):
 def _cut(cell: tuple[Any, ...], plan: Plan) -> Iterator[tuple[Any, pa.Table]]:
     rows, *earlier = cell
     if rows is not None:
-        yield from packing.cut_packs(versions.recall_by_key(rows, earlier[0], plan) if any(earlier) else rows, plan)
+        yield from packing.cut_packs(last_version.recall_by_key(rows, earlier[0], plan) if any(earlier) else rows, plan)
 
 
 class _Decode(beam.DoFn):

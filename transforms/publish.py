@@ -8,15 +8,16 @@ import apache_beam as beam
 import pyarrow as pa
 from apache_beam.pvalue import AsIter
 
+from transforms import storage
 from transforms.dataset import manifest as manifests
-from transforms.dataset import output, storage
 from transforms.dataset.manifest import Manifest, to_json
 from transforms.dataset.statistics import to_npy
 from transforms.dataset.tfds import tfds_files
+from transforms.dataset.writing import output
 from transforms.errors import JobError
-from transforms.logic import side_files
-from transforms.logic.checks import Outline
-from transforms.logic.sharding import Shard
+from transforms.shards import side_files
+from transforms.shards.checks import CheckedDataset
+from transforms.shards.sharding import Shard
 from transforms.wiring import Stage
 
 
@@ -25,29 +26,29 @@ class Publish(Stage):
 
     def __init__(self, outline: beam.PCollection) -> None:
         super().__init__()
-        self._outline = outline
+        self._checked = outline
 
     def expand(self, inputs: tuple[beam.PCollection, ...]) -> beam.PCollection:
-        return self._outline | beam.Map(publish, *map(AsIter, inputs))
+        return self._checked | beam.Map(publish, *map(AsIter, inputs))
 
 
 def publish(
-    outline: Outline,
+    checked: CheckedDataset,
     shards: Iterable[Shard],
     rejected: Iterable[pa.Table],
     dropped: Iterable[pa.Table],
     duplicate_sets: Iterable[list[str]],
 ) -> str:
-    claim = outline.plan.claim
+    claim = checked.plan.claim
     with claim.attempt():
         if not claim.is_published():
             manifest = _manifest(
-                outline, sorted(shards, key=lambda shard: (len(shard.entry["path"]), shard.entry["path"]))
+                checked, sorted(shards, key=lambda shard: (len(shard.entry["path"]), shard.entry["path"]))
             )
-            summaries = _summary_files(outline, manifest)
+            summaries = _summary_files(checked, manifest)
             written = dict(storage.overlapped(claim.root, lambda file: (file[0], claim.write(*file)), summaries))
             # Only the bundle's own thread can read a side input, so these are not overlapped.
-            for name, chunks in _listings(outline, rejected, dropped, duplicate_sets):
+            for name, chunks in _listings(checked, rejected, dropped, duplicate_sets):
                 written[name] = claim.write(name, chunks)
             manifest["files"] = written | manifest["files"]
             manifest["checksum"] = manifests.checksum(manifest)
@@ -57,15 +58,15 @@ def publish(
             path = storage.join(claim.folder, manifests.MANIFEST)
             if not storage.write(path, to_json(manifest), claim.work, storage.ABSENT):
                 raise JobError(f"Another build has just published {claim.folder}. Run the same command again.")
-    output.finish(claim, outline.plan.config.keep_versions)
+    output.finish(claim, checked.plan.output.keep_versions)
     return claim.folder
 
 
-def _manifest(outline: Outline, shards: list[Shard]) -> Manifest:
-    plan = outline.plan
+def _manifest(checked: CheckedDataset, shards: list[Shard]) -> Manifest:
+    plan = checked.plan
     by_split = {split: [shard.entry for shard in shards if shard.split == split] for split in plan.splits}
     for split, entries in by_split.items():
-        if [entry["path"] for entry in entries] != outline.shard_names(split):
+        if [entry["path"] for entry in entries] != checked.shard_names(split):
             raise JobError(
                 f"The runner lost or repeated shards of {split!r}. Use DirectRunner, DataflowRunner or FlinkRunner."
             )
@@ -73,22 +74,25 @@ def _manifest(outline: Outline, shards: list[Shard]) -> Manifest:
         json.loads(storage.read(storage.join(plan.claim.root, plan.last.name, manifests.STATS))) if plan.last else None
     )
     indexes = {manifests.index_name(shard.entry["path"]): shard.index_entry for shard in shards}
-    return side_files.manifest(outline, by_split, earlier) | {"files": indexes}
+    return side_files.manifest(checked, by_split, earlier) | {"files": indexes}
 
 
-def _summary_files(outline: Outline, manifest: Manifest) -> Iterator[tuple[str, list[bytes]]]:
-    for split, counts in side_files.shown_counts(outline).items():
-        yield manifests.frequencies_name(split), [to_npy(counts.binary_frequencies(outline.plan.classes))]
-    stats = side_files.stats(outline)
+def _summary_files(checked: CheckedDataset, manifest: Manifest) -> Iterator[tuple[str, list[bytes]]]:
+    for split, counts in side_files.shown_counts(checked).items():
+        yield manifests.frequencies_name(split), [to_npy(counts.binary_frequencies(checked.plan.classes))]
+    stats = side_files.stats(checked)
     yield manifests.STATS, [to_json(stats)]
     yield from ((name, [data]) for name, data in tfds_files(manifest).items())
-    yield manifests.REPORT, [side_files.report_page(outline, manifest, stats)]
+    yield manifests.REPORT, [side_files.report_page(checked, manifest, stats)]
 
 
 def _listings(
-    outline: Outline, rejected: Iterable[pa.Table], dropped: Iterable[pa.Table], duplicate_sets: Iterable[list[str]]
+    checked: CheckedDataset,
+    rejected: Iterable[pa.Table],
+    dropped: Iterable[pa.Table],
+    duplicate_sets: Iterable[list[str]],
 ) -> Iterator[tuple[str, Iterable[bytes]]]:
     yield manifests.REJECTED, side_files.rejected_lines(rejected)
     yield manifests.DUPLICATES, side_files.sorted_lines(chain.from_iterable(duplicate_sets))
-    if outline.plan.config.versioned:
+    if checked.plan.output.versioned:
         yield manifests.LEFT_OUT, [side_files.left_out(chain(rejected, dropped))]

@@ -2,12 +2,17 @@
 
 import apache_beam as beam
 
-from transforms.logic import versions
-from transforms.wiring import Stage, one
+from transforms.versions import last_version
+from transforms.wiring import Stage, singleton
 
 
 class ReadLastVersion(Stage):
     """In: the `Plan`. Out: tables of `index.EARLIER`, or none for a first version."""
 
     def expand(self, plan: beam.PCollection) -> beam.PCollection:
-        return plan | beam.FlatMap(versions.index_files) | beam.Reshuffle() | beam.Map(versions.read_earlier, one(plan))
+        return (
+            plan
+            | beam.FlatMap(last_version.index_files)
+            | beam.Reshuffle()
+            | beam.Map(last_version.read_earlier, singleton(plan))
+        )

@@ -4,10 +4,10 @@ from typing import Any
 
 import apache_beam as beam
 
-from transforms import offload
-from transforms.logic import sharding
-from transforms.logic.packing import order_cells
-from transforms.wiring import GroupRows, Redistribute, Stage, one, unpacking
+from transforms.core import offload
+from transforms.packs.packing import order_cells
+from transforms.shards import sharding
+from transforms.wiring import GroupRows, Redistribute, Stage, singleton, unpacking
 
 
 class WriteShards(Stage):
@@ -15,18 +15,18 @@ class WriteShards(Stage):
 
     def __init__(self, plan: beam.PCollection, outline: beam.PCollection) -> None:
         super().__init__()
-        self._plan, self._outline = plan, outline
+        self._plan, self._checked = plan, outline
 
     def expand(self, examples: beam.PCollection) -> beam.PCollection:
-        outline = one(self._outline)
+        checked = singleton(self._checked)
         return (
             (examples,)
-            | GroupRows(order_cells, one(self._plan))
-            | beam.FlatMap(unpacking(sharding.cut_shards), outline)
+            | GroupRows(order_cells, singleton(self._plan))
+            | beam.FlatMap(unpacking(sharding.cut_shards), checked)
             | Redistribute()
-            | beam.FlatMap(_write, outline)
+            | beam.FlatMap(_write, checked)
         )
 
 
-def _write(task: tuple[Any, Any], outline: Any) -> Any:
-    return offload.run(sharding.write_shards, task[1], outline)
+def _write(task: tuple[Any, Any], checked: Any) -> Any:
+    return offload.run(sharding.write_shards, task[1], checked)

@@ -5,8 +5,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from transforms import rows as rowlib
-from transforms.dataset import storage
+from transforms import storage
+from transforms.core import rows as rowlib
 from transforms.errors import JobError
 
 # Stored name: the name in `rows.PACKED`.

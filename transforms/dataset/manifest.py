@@ -5,7 +5,7 @@ import json
 import re
 from typing import Any
 
-from transforms.dataset import storage
+from transforms import storage
 from transforms.errors import InputError
 
 FORMAT_VERSION = 1

@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import JpegImagePlugin, PngImagePlugin
 
+from transforms import storage
 from transforms.dataset import manifest as manifests
-from transforms.dataset import records, storage
-from transforms.dataset.storage.base import stored_gzipped
+from transforms.dataset import records
 from transforms.errors import InputError, JobError, some
+from transforms.storage.base import stored_gzipped
 
 # Opened directly, because Image.open would refuse a large image that the build allowed.
 _DECODERS = {"jpeg": JpegImagePlugin.JpegImageFile, "png": PngImagePlugin.PngImageFile}

@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 import google_crc32c
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
-from transforms.dataset import storage
+from transforms import storage
 from transforms.errors import JobError
 
 HEADER_BYTES, FOOTER_BYTES = 12, 4

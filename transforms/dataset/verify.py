@@ -10,11 +10,12 @@ from typing import Any, BinaryIO, NamedTuple, cast
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from transforms.dataset import index, records, storage
+from transforms import storage
+from transforms.dataset import index, records
 from transforms.dataset import manifest as manifests
 from transforms.dataset.reader import Dataset, Stored
-from transforms.dataset.storage.base import stored_gzipped
 from transforms.errors import JobError
+from transforms.storage.base import stored_gzipped
 
 _THREADS = 4
 _INDEXED = ["key", "label", "offset", "length", "image_crc32c"]

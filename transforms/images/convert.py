@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 import simplejpeg
 
+from transforms.core.values import MAX_SIDE
 from transforms.images import jpeg, pillow, png, resize
 from transforms.images.budget import room_for
 from transforms.images.options import PixelOptions, Rejected
-from transforms.values import MAX_SIDE
 
 
 class Converted(NamedTuple):

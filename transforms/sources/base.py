@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from transforms.dataset.storage import Billing
 from transforms.images.options import PixelOptions
+from transforms.storage import Billing
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,8 +6,8 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from transforms import values
-from transforms.dataset import storage
+from transforms import storage
+from transforms.core import values
 from transforms.errors import InputError, some
 
 

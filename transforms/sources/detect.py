@@ -3,9 +3,9 @@
 import functools
 from dataclasses import replace
 
-from transforms import values
-from transforms.config import BuildConfig
-from transforms.dataset import storage
+from transforms import storage
+from transforms.config.build import BuildConfig
+from transforms.core import values
 from transforms.errors import InputError, JobError, some
 from transforms.sources import prepare_tfds
 from transforms.sources.base import Source

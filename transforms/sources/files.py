@@ -8,12 +8,12 @@ from itertools import islice
 
 import pyarrow as pa
 
-from transforms import rows as rowlib
-from transforms.dataset import storage
+from transforms import storage
+from transforms.core import rows as rowlib
+from transforms.core.rows import IGNORED
 from transforms.errors import InputError, JobError
 from transforms.images.formats import EXTENSIONS, SIGNATURE_BYTES, looks_like_image
 from transforms.images.options import MAX_FILE_BYTES
-from transforms.rows import IGNORED
 from transforms.sources.base import Source
 
 EXCLUDED, LITTER = "excluded", "litter"

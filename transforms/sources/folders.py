@@ -8,11 +8,11 @@ from typing import Self
 
 import pyarrow as pa
 
-from transforms import rows as rowlib
+from transforms.core import rows as rowlib
+from transforms.core.rows import IGNORED, TRAIN
+from transforms.core.totals import Total, counter
 from transforms.errors import InputError, some
-from transforms.rows import IGNORED, TRAIN
 from transforms.sources.files import FileSource
-from transforms.totals import Total, counter
 
 USUAL_SPLITS = frozenset("train training val valid validation eval dev test testing extra".split())
 

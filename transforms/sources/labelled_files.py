@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from transforms import rows as rowlib
-from transforms.dataset import storage
+from transforms import storage
+from transforms.core import rows as rowlib
+from transforms.core.rows import IGNORED, TRAIN
 from transforms.images.formats import EXTENSIONS
-from transforms.rows import IGNORED, TRAIN
 from transforms.sources import files as filelib
 from transforms.sources.folders import split_named
 from transforms.sources.tables import Table, read_table

@@ -10,8 +10,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from transforms import config
-from transforms.dataset import storage
+from transforms import storage
+from transforms.config import build as config
 from transforms.dataset.manifest import STATS, Manifest, find_dataset
 from transforms.dataset.statistics import normalizer
 from transforms.errors import some

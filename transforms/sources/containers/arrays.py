@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from transforms import rows as rowlib
+from transforms.core import rows as rowlib
+from transforms.core.rows import IGNORED
 from transforms.errors import InputError
-from transforms.rows import IGNORED
 from transforms.sources.base import ContainerSource
 from transforms.sources.containers.blobs import Blob
 from transforms.sources.containers.labels import BadLabel, Labelling

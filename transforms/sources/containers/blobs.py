@@ -12,10 +12,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, BinaryIO, NamedTuple
 
-from transforms.dataset import storage
-from transforms.dataset.storage.base import stored_gzipped
-from transforms.dataset.storage.local import failure
+from transforms import storage
 from transforms.errors import InputError
+from transforms.storage.base import stored_gzipped
+from transforms.storage.local import failure
 
 GZIP_MAGIC = b"\x1f\x8b\x08"
 _FIRST_READ, _LARGEST_READ, _PIECE = 1 << 16, 8 << 20, 1 << 20

@@ -4,11 +4,11 @@ import functools
 from collections.abc import Iterator
 
 from transforms.dataset import manifest as manifestlib
-from transforms.dataset.storage.base import changed
 from transforms.errors import InputError
 from transforms.sources.containers.blobs import File
 from transforms.sources.containers.request import Request, base_name, folder_of
 from transforms.sources.containers.tfrecords import Declared, RecordSource, Shard
+from transforms.storage.base import changed
 
 
 def claims(file: File) -> bool:

@@ -9,9 +9,9 @@ import zlib
 
 import numpy as np
 
-from transforms.dataset import storage
+from transforms import storage
+from transforms.core.rows import TRAIN
 from transforms.errors import InputError, some
-from transforms.rows import TRAIN
 from transforms.sources.containers.arrays import MOST_ARRAYS, Array, ArraySource, Batch
 from transforms.sources.containers.blobs import Blob, File, Inflate
 from transforms.sources.containers.labels import class_names

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Callable, Sequence
 
-from transforms.dataset import storage
-from transforms.dataset.claim import WORK
+from transforms import storage
 from transforms.dataset.manifest import LATEST, MANIFEST, is_dataset_file, version_number
+from transforms.dataset.writing.claim import WORK
 from transforms.errors import InputError, some
 from transforms.images.formats import EXTENSIONS, SIGNATURE_BYTES, looks_like_image
 from transforms.sources.base import ContainerSource

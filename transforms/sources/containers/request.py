@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from transforms.dataset import storage
+from transforms import storage
 from transforms.errors import InputError
 from transforms.sources.containers.blobs import File
 from transforms.sources.files import encode_key

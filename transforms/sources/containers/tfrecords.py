@@ -11,11 +11,11 @@ import numpy as np
 import pyarrow as pa
 from google.protobuf.message import DecodeError
 
-from transforms import rows as rowlib
-from transforms.dataset import records, storage
-from transforms.dataset.storage.base import changed
+from transforms import storage
+from transforms.core import rows as rowlib
+from transforms.core.rows import IGNORED, TRAIN
+from transforms.dataset import records
 from transforms.errors import InputError, JobError
-from transforms.rows import IGNORED, TRAIN
 from transforms.sources.base import ContainerSource
 from transforms.sources.containers import features as featurelib
 from transforms.sources.containers.blobs import GZIP_MAGIC, Blob, File, whole
@@ -24,6 +24,7 @@ from transforms.sources.containers.labels import BadLabel, Form, Labelling
 from transforms.sources.containers.pixels import PACK_BYTES, PACK_ROWS, lossless, opaque
 from transforms.sources.containers.request import Request, base_name, split_in
 from transforms.sources.files import EXCLUDED, encode_key, is_litter
+from transforms.storage.base import changed
 
 _NAMED = re.compile(r"(\.(tfrecords?|tfrecs?|tfr|records?)([-_.][0-9]+)?|-[0-9]+-of-[0-9]+)(\.gz)?$", re.IGNORECASE)
 _NUMBERED = re.compile(r"(.*-)([0-9]+)(-of-([0-9]+)(?:\D.*)?)")

@@ -1,0 +1,154 @@
+"""The imageshards command. Beam and NumPy are imported only by the commands that need them."""
+
+import argparse
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
+from typing import NoReturn
+
+from beam_jobs.cli import flags
+from beam_jobs.runners import process
+from transforms.config.build import BuildConfig
+from transforms.config.count import CountConfig
+from transforms.config.fields import BILLING_HELP
+from transforms.core.values import whole_number
+from transforms.errors import ImageShardsError, InputError, JobError
+
+INTERRUPTED = 130
+_MEND = "\nRestore these files from a copy, or delete them and run the dataset's build again."
+_BEAM_FLAGS = "Beam's own flags, such as --runner and --direct_num_workers, pass through."
+
+
+def make_parser() -> tuple[argparse.ArgumentParser, set[str]]:
+    """(the parser, the flags of all its commands)."""
+    parser = flags.Parser(
+        prog="imageshards", description="Labelled images to exact, shuffled TFRecord shards.", allow_abbrev=False
+    )
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, action: Callable[..., None], text: str, beam: bool = False) -> argparse.ArgumentParser:
+        added = commands.add_parser(
+            name, help=text, description=text, epilog=_BEAM_FLAGS if beam else None, allow_abbrev=False
+        )
+        added.set_defaults(action=action, beam=beam)
+        return added
+
+    build = command("build", _build, "Build a dataset from labelled images.", beam=True)
+    flags.add_options(build, BuildConfig)
+    build.add_argument("--preview", action="store_true", help="Print what was found. Decode and write nothing.")
+    count = command("count", _count, "Count the classes of TFRecords that anyone wrote.", beam=True)
+    flags.add_options(count, CountConfig)
+    verify = command("verify", _verify, "Check a dataset's checksums, counts and frequencies.")
+    inspect = command("inspect", _inspect, "Print a dataset's summary, and export its images.")
+    for reading in (verify, inspect):
+        reading.add_argument("dataset", metavar="DIR", help="A dataset, or a folder of versions; local or gs://.")
+        reading.add_argument("--billing_project", metavar="TEXT", help=BILLING_HELP)
+    inspect.add_argument("--export", metavar="DIR", help="A new or empty folder to write split/class/file into.")
+    inspect.add_argument("--limit", metavar="N", help="Export at most this many images.")
+    demo = command("demo", _demo, "Draw a sample image set and build it. Needs no data and no network.", beam=True)
+    flags.add_options(demo, BuildConfig, skip=["input"])
+    return parser, {flag for added in commands.choices.values() for flag in added._option_string_actions}
+
+
+def _print(lines: Iterable[str]) -> None:
+    print("\n".join(lines))
+
+
+def _build(given: argparse.Namespace, beam_args: list[str], importing: AbstractContextManager[None]) -> None:
+    unused_output = {"output": os.devnull} if given.preview else {}
+    config, beam_args = flags.make_config(BuildConfig, given, beam_args, **unused_output)
+    if given.preview:
+        with importing:
+            from beam_jobs.cli.preview import preview
+        _print(preview(config, beam_args))
+    else:
+        _run_build(config, beam_args, importing)
+
+
+def _count(given: argparse.Namespace, beam_args: list[str], importing: AbstractContextManager[None]) -> None:
+    config, beam_args = flags.make_config(CountConfig, given, beam_args)
+    with importing:
+        from beam_jobs.cli import summary
+        from beam_jobs.count import count
+    if stats := count(config, beam_args):
+        _print(summary.describe_count(config.output, stats))
+
+
+def _verify(given: argparse.Namespace, *_: object) -> None:
+    from transforms.dataset import open_dataset
+    from transforms.dataset.verify import find_problems
+
+    dataset = open_dataset(given.dataset, given.billing_project)
+    if problems := find_problems(dataset):
+        raise JobError("\n  ".join(["The dataset is damaged:", *problems]) + _MEND)
+    print(f"{dataset.folder} is whole: {sum(dataset.splits.values()):,} examples checked.")
+
+
+def _inspect(given: argparse.Namespace, *_: object) -> None:
+    from beam_jobs.cli import summary
+    from transforms.dataset import open_dataset
+    from transforms.dataset.exports.image_files import export
+
+    if given.limit is not None and not given.export:
+        raise InputError("--limit cannot apply without --export. Leave it out.")
+    limit = None if given.limit is None else whole_number("limit", given.limit, 1)
+    dataset = open_dataset(given.dataset, given.billing_project)
+    _print(summary.describe(dataset.folder, dataset.manifest))
+    if given.export:
+        print(f"Exported:   {export(dataset, given.export, limit):,} images to {given.export}")
+
+
+def _demo(given: argparse.Namespace, beam_args: list[str], importing: AbstractContextManager[None]) -> None:
+    from beam_jobs.cli import demo
+
+    config, beam_args = flags.make_config(BuildConfig, given, beam_args, input=demo.sample_folder())
+    demo.draw_sample(config.input)
+    print(f"Drew sample images in {config.input}", file=sys.stderr)
+    _run_build(config, beam_args, importing)
+
+
+def _run_build(config: BuildConfig, beam_args: list[str], importing: AbstractContextManager[None]) -> None:
+    started = time.monotonic()
+    with importing:
+        from beam_jobs.build import build
+        from beam_jobs.cli import summary
+        from beam_jobs.cli.progress import Display
+    with Display():
+        result = build(config, beam_args)
+    if result:
+        print(f"Built in {time.monotonic() - started:.1f} s:" if result.changed else "Already up to date:", end=" ")
+        _print(summary.describe(result.folder, result.manifest))
+
+
+def main(arguments: Sequence[str], importing: AbstractContextManager[None] | None = None) -> int:
+    """Runs a command and returns its exit status."""
+    try:
+        parser, known = make_parser()
+        given, rest = parser.parse_known_args(flags.with_underscores(arguments, known))
+        if rest and not given.beam:
+            parser.error(f"unrecognized arguments: {' '.join(rest)}")
+        given.action(given, rest, importing or nullcontext())
+    except ImageShardsError as error:
+        print(f"imageshards: error: {error}", file=sys.stderr)
+        return error.exit_status
+    except KeyboardInterrupt:
+        print("\nimageshards: interrupted. The same command resumes.", file=sys.stderr)
+        return INTERRUPTED
+    return 0
+
+
+def run(*command: str) -> NoReturn:
+    """The entry point of a process."""
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    status = 0
+    with suppress(BrokenPipeError):
+        status = main([*command, *sys.argv[1:]], process.tuned())
+        sys.stdout.flush()
+    # A normal exit would wait for workers that were interrupted, and spend 0.3 s taking Beam apart.
+    os._exit(status)

@@ -1,0 +1,79 @@
+"""Flags, made from the fields of an options class, and the --config file."""
+
+import argparse
+import tomllib
+from collections.abc import Sequence
+from dataclasses import MISSING, fields
+from typing import Any, NoReturn
+
+from transforms.errors import InputError
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message[:1].upper()}{message[1:]}. See `{self.prog} --help`.")
+
+
+def add_options(parser: argparse.ArgumentParser, config_class: type, skip: Sequence[str] = ()) -> None:
+    for spec in fields(config_class):
+        if spec.name in skip:
+            continue
+        kind: dict[str, Any] = {
+            "metavar": "PATH" if "path" in spec.metadata else "N" if "whole" in spec.metadata else "TEXT"
+        }
+        if spec.default is False:  # a template passes every parameter with a value
+            kind = {"nargs": "?", "const": True, "metavar": "true|false"}
+        elif "repeat" in spec.metadata:
+            kind = {"action": "append", "metavar": "GLOB"}
+        elif "choices" in spec.metadata:
+            kind = {"metavar": "|".join(map(str, spec.metadata["choices"]))}
+        parser.add_argument(f"--{spec.name}", help=spec.metadata["help"].replace("%", "%%"), **kind)
+    parser.add_argument("--config", metavar="PATH", help="A TOML file of these options, and of Beam's. Flags win.")
+
+
+def with_underscores(arguments: Sequence[str], parser_flags: set[str]) -> list[str]:
+    """Our flags may be spelt with hyphens. Their values may start with a dash and a digit, as in -1=0."""
+    result: list[str] = []
+    for argument in arguments:
+        name, equals, value = argument.partition("=")
+        flag = "--" + name[2:].replace("-", "_")
+        if name.startswith("--") and flag in parser_flags:
+            result.append(flag + equals + value)
+        elif result and result[-1] in parser_flags and argument[:1] == "-" and argument[1:2].isdigit():
+            result[-1] += f"={argument}"
+        else:
+            result.append(argument)
+    return result
+
+
+def make_config(
+    config_class: type, given: argparse.Namespace, beam_args: list[str], **defaults: Any
+) -> tuple[Any, list[str]]:
+    """(the options, Beam's flags), from the command line over the --config file over `defaults`."""
+    names = [spec.name for spec in fields(config_class)]
+    stored = _read_config(given.config, given.billing_project) if given.config else {}
+    flags = {name: value for name in names if (value := getattr(given, name, None)) is not None}
+    chosen = defaults | {name: stored.pop(name) for name in names if name in stored} | flags
+    for spec in fields(config_class):
+        if spec.default is MISSING and spec.name not in chosen:
+            raise InputError(f"--{spec.name} is required. {spec.metadata['help']}")
+    from_file = [
+        f"--{name}" if item is True else f"--{name}={item}"
+        for name, value in stored.items()
+        for item in (value if isinstance(value, list) else [value])
+        if item is not False
+    ]
+    return config_class(**chosen), [*from_file, *beam_args]
+
+
+def _read_config(path: str, billing_project: str | None) -> dict[str, Any]:
+    from transforms import storage
+
+    storage.bill(billing_project, [path])
+    if not storage.stat(path):
+        raise InputError(f"--config {path} is not a file. Give the path of a TOML file.")
+    try:
+        stored = tomllib.loads(storage.read(path).decode("utf-8-sig"))
+    except ValueError as error:
+        raise InputError(f'--config {path} is not valid TOML: {error}. Write lines such as size = "224".') from None
+    return {name.replace("-", "_"): value for name, value in stored.items()}

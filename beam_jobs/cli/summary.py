@@ -1,0 +1,90 @@
+"""What the commands print about a dataset."""
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from transforms import storage
+from transforms.dataset import manifest as manifests
+from transforms.dataset.manifest import Manifest
+from transforms.errors import counted, describe_counts
+
+_MOST_CLASSES = 30
+
+
+def table(rows: Sequence[Sequence[Any]]) -> Iterator[str]:
+    """The first row is the heading. The first column is text, and the others are figures."""
+    cells = [[f"{cell:,}" if isinstance(cell, int) else printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for name, *figures in cells:
+        yield "  " + "  ".join([name.ljust(widths[0]), *map(str.rjust, figures, widths[1:])]).rstrip()
+
+
+def printable(text: str) -> str:
+    return text if text.isprintable() else repr(text)
+
+
+def class_table(classes: Sequence[str], columns: dict[str, Sequence[Any]]) -> Iterator[str]:
+    classes = ["" if name == str(number) else name for number, name in enumerate(classes)]  # the id says it all
+    rows = [
+        [f"{number:>{len(str(len(classes) - 1))}} {name}", *(column[number] for column in columns.values())]
+        for number, name in enumerate(classes[:_MOST_CLASSES])
+    ]
+    if rows:
+        yield ""
+        yield from table([["class", *columns], *rows])
+    if len(classes) > _MOST_CLASSES:
+        yield f"  and {len(classes) - _MOST_CLASSES:,} more classes"
+
+
+def describe(folder: str, manifest: Manifest) -> Iterator[str]:
+    counts, stats = manifest["counts"], json.loads(storage.read(storage.join(folder, manifests.STATS)))
+    kind = counted(len(manifest["classes"]), "multi-label class" if manifest["multi_label"] else "class")
+    yield f"{counts['written']:,} examples ({manifests.describe_image(manifest)}), {kind}"
+    yield ""
+    rows = [
+        [
+            name,
+            split["examples"],
+            len(split["shards"]),
+            f"{sum(shard['bytes'] for shard in split['shards']) / 1e6:,.1f}",
+        ]
+        for name, split in manifest["splits"].items()
+    ]
+    yield from table([["split", "examples", "shards", "MB"], *rows])
+    total, changes = stats["total"], manifest["changes"]
+    columns = {name: split["frequencies"] for name, split in stats["splits"].items() if split["labelled"]}
+    columns["% of all"] = [f"{count / (total['labelled'] or 1):.1%}" for count in total["frequencies"]]
+    if changes:
+        columns["shift, points"] = [f"{100 * changes['classes'][name]['shift']:+.2f}" for name in manifest["classes"]]
+    yield from class_table(manifest["classes"], columns)
+    yield ""
+    yield from _accounts(manifest)
+    yield from (f"Warning: {warning}" for warning in manifest["warnings"])
+    yield f"Files:      {folder}"
+    yield f"Report:     {storage.join(folder, manifests.REPORT)}"
+
+
+def _accounts(manifest: Manifest) -> Iterator[str]:
+    counts, duplicates, run = manifest["counts"], manifest["duplicates"], manifest["run"]
+    yield f"Found:      {counts['found']:,} images; {run['decoded']:,} decoded, {run['reused']:,} reused"
+    why = f" ({describe_counts(manifest['rejected'])}), listed in {manifests.REJECTED}" if counts["rejected"] else ""
+    yield f"Rejected:   {counts['rejected']:,}{why}"
+    if duplicates["sets"]:
+        fate = "dropped" if counts["duplicates_dropped"] else "kept"
+        yield f"Duplicates: {duplicates['copies']:,} {fate}, listed in {manifests.DUPLICATES}"
+    if counts["ignored"]:
+        yield f"Ignored:    {counts['ignored']:,} ({describe_counts(manifest['ignored'])})"
+    if changes := manifest["changes"]:
+        figures = ", ".join(f"{changes[name]:,} {name}" for name in manifests.CHANGES)
+        yield f"Changes:    {figures} since {changes['since']}"
+
+
+def describe_count(folder: str, stats: dict[str, Any]) -> Iterator[str]:
+    total = stats["total"]
+    present, labelled = total["frequencies"], total["labelled"]
+    yield f"{total['examples']:,} records, {labelled:,} with a label, {len(present):,} classes"
+    shares = [f"{count / (labelled or 1):.1%}" for count in present]
+    yield from class_table(stats["classes"], {"with": present, "without": [labelled - n for n in present], "%": shares})
+    yield ""
+    yield f"Files: {folder}"

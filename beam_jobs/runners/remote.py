@@ -1,0 +1,41 @@
+"""What every runner with remote workers needs: paths that they can reach, and our code."""
+
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from apache_beam.options import pipeline_options as views
+
+from beam_jobs.runners.staging import write_wheel
+from transforms import storage
+from transforms.errors import InputError
+from transforms.sources.prepare_tfds import PREFIX as TFDS
+
+
+def say(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+def job_paths(config: Any) -> dict[str, str]:
+    """The paths that the workers will open, by their flags."""
+    paths = {f"--{name}": getattr(config, name, None) for name in ("input", "output", "labels")}
+    return {flag: path for flag, path in paths.items() if path and not path.startswith(TFDS)}
+
+
+def require_remote(paths: dict[str, str], workers: str, remedy: str = "Use a gs:// path.") -> None:
+    for flag, path in paths.items():
+        if not storage.is_remote(path):
+            raise InputError(f"{flag} {path} is on this machine, where {workers} cannot reach it. {remedy}")
+
+
+@contextmanager
+def our_code_staged(options: views.PipelineOptions) -> Iterator[None]:
+    """A job that is submitted inside this block takes a wheel of the running code to its workers."""
+    setup = options.view_as(views.SetupOptions)
+    setup.save_main_session = False  # the graph refers to our package alone
+    options.view_as(views.DebugOptions).add_experiment("disable_logging_submission_environment")
+    with tempfile.TemporaryDirectory() as folder:
+        setup.extra_packages = [*(setup.extra_packages or []), write_wheel(folder)]
+        yield

@@ -1,0 +1,117 @@
+"""GCS's faults, paging and races, on a loopback fake."""
+
+import threading
+from collections import Counter
+
+import pytest
+
+from beam_jobs.build import BuildConfig, build
+from tests.support import shards
+from transforms import list_images, storage
+from transforms.errors import JobError
+
+FLAGS = ["--input=gs://bucket/in", "--output=gs://bucket/out", "--size=8", "--shard_size=10"]
+
+
+@pytest.fixture
+def clean(pets, out, gcs, command):
+    gcs.upload(pets, "in")
+    command("build", *FLAGS, "--input", pets, "--output", out)
+    return shards(out)
+
+
+def test_paged_listings_and_one_request_an_image(gcs, clean, command, monkeypatch):
+    gcs.page_size = 2
+    monkeypatch.setattr(list_images, "_SCAN_BUDGETS", (4, None))
+    for name in ("in/", "in/cat/", "in/empty/", "in2/cat/1.png"):
+        gcs.put(name, b"")
+    command("build", *FLAGS)
+    assert gcs.files("out", ".tfrecord") == clean
+    assert Counter(verb for verb, name in gcs.requests if name.startswith("in/")) == {"download": 23}
+
+
+def test_a_divided_listing_has_every_name_once(gcs):
+    names = sorted(f"{folder}{number}" for folder in ("a/", "a/b/", "ab", "é/", "Z", "a b") for number in range(12))
+    for name in names:
+        gcs.put(f"in/{name}", b"x")
+    gcs.page_size = 20
+    found, tasks = [], [()]
+    for budget in (20, None):
+        items = [item for task in tasks for item in storage.scan("gs://bucket/in", task, budget)]
+        found += [item.name for item in items if isinstance(item, storage.Entry)]
+        tasks = [item for item in items if not isinstance(item, storage.Entry)]
+        assert bool(tasks) == bool(budget)
+    assert sorted(found) == names
+
+
+@pytest.mark.parametrize("fault", [429, 503, "drop", "cut", "garble", "lose_answer"])
+def test_passing_faults_are_retried(gcs, clean, command, fault):
+    seen = set()
+    verbs = {"cut": ["download", "list"], "garble": ["download"], "lose_answer": ["upload", "delete"]}.get(fault)
+
+    def first_time(verb, name):
+        if (
+            (verb, name) not in seen
+            and (verbs is None or verb in verbs)
+            and (fault != "garble" or name.startswith("in/"))
+        ):
+            seen.add((verb, name))
+            return fault
+
+    gcs.fault = first_time
+    command("build", *FLAGS)
+    assert gcs.files("out", ".tfrecord") == clean
+    assert not gcs.files("out/_work")
+
+
+@pytest.mark.parametrize(
+    ("verb", "ending", "fault", "words"),
+    [
+        ("download", "dog/0003.png", 403, "roles/storage.objectViewer"),
+        ("download", "dog/0003.png", 404, "changed or vanished"),
+        ("download", "dog/0003.png", 503, "503"),
+        ("download", "dog/0003.png", "cut", "Check the network"),
+        ("upload", ".tfrecord", 403, "roles/storage.objectUser"),
+        ("upload", "manifest.json", 429, "429"),
+    ],
+)
+def test_lasting_faults_fail_the_job(gcs, clean, command, verb, ending, fault, words):
+    gcs.fault = lambda asked, name: fault if asked == verb and name.endswith(ending) else None
+    printed = command("build", *FLAGS, "--max_rejected=100%", status=1)
+    assert words in printed
+    assert ending in printed
+    assert "out/manifest.json" not in gcs.objects
+    gcs.fault = lambda *_: None
+    command("build", *FLAGS)
+    assert gcs.files("out", ".tfrecord") == clean
+
+
+def test_a_missing_or_forbidden_bucket_is_unusable_input(gcs, command):
+    assert "does not exist" in command("build", *FLAGS, "--input=gs://other/in", status=2)
+    gcs.fault = lambda *_: 403
+    assert "permission denied" in command("build", *FLAGS, status=2)
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+@pytest.mark.parametrize(
+    "ending", [".pack", "_unfinished.json", "00001-of-00003.tfrecord", "stats.json", "manifest.json"]
+)
+def test_two_builds_never_mix(gcs, clean, ending, seed):
+    """A second build runs from start to end while one of the first's uploads is on its way."""
+    options = {"input": "gs://bucket/in", "output": "gs://bucket/out", "size": 8, "shard_size": 10}
+    once, published = threading.Lock(), {}
+
+    def overtake(verb, name):
+        if verb == "upload" and name.endswith(ending) and once.acquire(blocking=False):
+            build(BuildConfig(**options, seed=seed))
+            published.update(gcs.files("out"))
+
+    gcs.fault = overtake
+    if seed:
+        with pytest.raises(JobError, match="Another build"):
+            build(BuildConfig(**options))
+    else:
+        build(BuildConfig(**options))
+    assert "manifest.json" in published
+    assert {name: data for name, data in gcs.files("out").items() if name in published} == published
+    assert (gcs.files("out", ".tfrecord") == clean) == (seed == 0)

@@ -1,0 +1,5 @@
+"""The options of each job."""
+
+from transforms.config.build import BuildConfig
+
+__all__ = ["BuildConfig"]

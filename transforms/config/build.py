@@ -1,0 +1,129 @@
+"""The options of a build. The command's flags and help are made from these fields."""
+
+from collections.abc import Sequence
+from dataclasses import MISSING, dataclass, fields
+from functools import cached_property
+
+from transforms.config.fields import BILLING_HELP, Names, Pairs, apply_billing, option, parse_fields
+from transforms.config.parts import Limits, SplitOptions
+from transforms.core import values
+from transforms.errors import InputError
+from transforms.images.options import ENCODINGS, INTERPOLATIONS, RESIZE_MODES, PixelOptions
+
+NORMALIZE_MODES = ("none", "unit", "signed", "mean_range", "standard")
+TABLE_OPTIONS = ("path_column", "split_column", "group_column", "label_columns", "label_separator", "label_values")
+# These only choose rows and give them their labels.
+ROW_OPTIONS = ("layout", "exclude", "labels", *TABLE_OPTIONS)
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuildConfig:
+    """A field takes what its flag takes. One left at None has the default that its help names."""
+
+    input: str = option("A folder of images, local or gs://, or an array or TFRecord source.", MISSING, path=True)
+    output: str = option("The folder to write the dataset into, local or gs://.", MISSING, path=True)
+    layout: str = option(
+        "How folders give labels: classes (class/**/image), splits (split/class/**/image), flat (unlabelled). "
+        "Default: auto.",
+        "auto",
+        choices=("auto", "classes", "splits", "flat"),
+    )
+    exclude: Names = option("A glob over keys to leave out. Repeatable.", (), repeat=True)
+    labels: str | None = option("A label table whose paths are relative to --input.", path=True)
+    path_column: str | None = option("The table's column of image paths. Default: found by its name.")
+    split_column: str | None = option("The table's column of split names. Default: found by its name.")
+    group_column: str | None = option("Rows with one value in this column (a patient, a video) stay in one split.")
+    label_columns: Names | None = option(
+        "One column of class names, or several columns of flags (multi-label). "
+        "For an array or TFRecord source, which label: coarse, fine, or the name of a feature or array."
+    )
+    label_separator: str | None = option("What divides several class names in one cell (multi-label).")
+    label_values: str | None = option("What other flag cells mean, as in blank=0,-1=1.")
+    image_feature: str | None = option("The TFRecord feature or .npz array of images. Default: found by its name.")
+    classes: Names | None = option("A comma list or text file that fixes the class order. Default: found, sorted.")
+    size: int | str | tuple[int, int] | None = option("N, WIDTHxHEIGHT or original. Default: 224; arrays: original.")
+    resize: str | None = option("How an image is fitted to --size. Default: stretch.", choices=RESIZE_MODES)
+    interpolation: str | None = option("The resizing filter. Default: bicubic.", choices=INTERPOLATIONS)
+    channels: int | None = option("Colour or grey. Default: 3; arrays: their own.", choices=(3, 1))
+    background: str = option("The colour under transparency and of padding. Default: white.", "white")
+    encoding: str | None = option("How pixels are stored. Default: jpeg; arrays: png.", choices=ENCODINGS)
+    quality: int | None = option("JPEG quality. Default: 95.", whole=(1, 100))
+    normalize: str | None = option("The scaling of float32 pixels. Default: unit.", choices=NORMALIZE_MODES)
+    stats_split: str | None = option("The split that gives --normalize its constants. Default: train, else the first.")
+    shard_size: int = option("Examples in every shard of a split but its last. Default: 1024.", 1024, whole=(1,))
+    splits: Pairs | None = option("NAME=SHARE,... A share is a fraction (0.8), a count (25/class) or rest.")
+    split_map: Pairs | None = option("Renames or merges the source's splits, as in extra=train.")
+    hide_labels: Names | None = option("Splits whose labels are written as -1.")
+    duplicates: str = option("What to do with byte-identical images. Default: keep.", "keep", choices=("keep", "drop"))
+    seed: int = option("Fixes order and splits. Default: 0.", 0, whole=(0,))
+    max_rejected: int | str = option("A percentage or a count. Past it the job fails. Default: 5%.", "5%")
+    max_pixels: int = option("Larger images are rejected undecoded. Default: 250000000.", 250_000_000, whole=(1,))
+    overwrite: bool = option("Replace a finished dataset that differs. Not atomic; --versioned is.", False)
+    versioned: bool = option("Write v0001/, v0002/... under --output, reusing the newest.", False)
+    keep_versions: int | None = option("Delete all but the newest N versions. Default: keep all.", whole=(1,))
+    max_shrink: int | str | None = option("The most that a version may lose of the last one. Default: 10%.")
+    billing_project: str | None = option(BILLING_HELP)
+
+    def __post_init__(self) -> None:
+        parse_fields(self)
+        apply_billing(self)
+        _ = self.limits, self.splitting, values.colour(self.background)  # parsed now, so that a bad value fails now
+        if self.size is not None:
+            values.size(self.size)
+        if not self.labels:
+            # Containers take --label_columns too, so it is refused only once the input is known.
+            self.refuse([name for name in TABLE_OPTIONS if name != "label_columns"], "without --labels")
+        elif self.layout != "auto":
+            self.refuse(["layout"], "with --labels, which gives the labels and splits")
+        if self.encoding != "float32":
+            self.refuse(["normalize"], "without --encoding float32")
+        if self.normalize not in ("mean_range", "standard"):
+            self.refuse(["stats_split"], "without --normalize mean_range or standard")
+        if self.versioned:
+            self.refuse(["overwrite"], "with --versioned, which never replaces a version")
+        else:
+            self.refuse(["keep_versions", "max_shrink"], "without --versioned")
+        if self.group_column and any(share.count for share in self.splitting.shares):
+            raise InputError("A share of N/class cannot be exact with --group_column. Use fractions in --splits.")
+
+    def refuse(self, names: Sequence[str], circumstance: str) -> None:
+        """Fails if any of these options was given."""
+        for spec in fields(self):
+            if spec.name in names and getattr(self, spec.name) != spec.default:
+                raise InputError(f"--{spec.name} cannot apply {circumstance}. Leave it out.")
+
+    @cached_property
+    def splitting(self) -> SplitOptions:
+        return SplitOptions(
+            shares=() if self.splits is None else values.shares(self.splits),
+            renamed=values.pairs("split_map", self.split_map or ""),
+            hidden=values.names(self.hide_labels or ""),
+            group_column=self.group_column,
+            drops_duplicates=self.duplicates == "drop",
+        )
+
+    @cached_property
+    def limits(self) -> Limits:
+        return Limits(
+            rejected=values.Limit.parse("max_rejected", self.max_rejected),
+            shrink=values.Limit.parse("max_shrink", "10%" if self.max_shrink is None else self.max_shrink),
+        )
+
+    def pixel_options(self, defaults: PixelOptions) -> PixelOptions:
+        """These options, with the source's defaults for those not given."""
+        size = defaults.size if self.size is None else values.size(self.size)
+        encoding = self.encoding or defaults.encoding
+        if size is None:
+            self.refuse(["resize", "interpolation"], "at --size original")
+        if encoding != "jpeg":
+            self.refuse(["quality"], f"to --encoding {encoding}")
+        return PixelOptions(
+            size=size,
+            resize=self.resize or defaults.resize,
+            interpolation=self.interpolation or defaults.interpolation,
+            channels=self.channels or defaults.channels,
+            background=values.colour(self.background),
+            encoding=encoding,
+            quality=self.quality or defaults.quality,
+            max_pixels=self.max_pixels,
+        )

@@ -1,0 +1,1 @@
+"""What every other package builds on: rows, features, totals, option values and a run's context."""

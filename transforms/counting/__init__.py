@@ -1,0 +1,1 @@
+"""Reading the labels of TFRecords that anyone wrote."""

@@ -1,0 +1,26 @@
+"""The recipe: one value that stands for all that shapes an image's stored bytes, apart from its source file."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from transforms.images.options import PixelOptions
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Stored pixels are reused, from a pack or from the last version, only under an equal recipe."""
+
+    input: str
+    image_feature: str | None
+    pixels: PixelOptions
+
+    def recorded(self) -> dict[str, Any]:
+        """The recipe as it stands among a manifest's options."""
+        options = {"input": self.input, **asdict(self.pixels), "image_feature": self.image_feature}
+        return dict(json.loads(json.dumps(options)))
+
+    def made(self, manifest_options: Mapping[str, Any]) -> bool:
+        """Whether the dataset with these options was made by this recipe."""
+        return all(manifest_options.get(name) == value for name, value in self.recorded().items())

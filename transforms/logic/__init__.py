@@ -1,1 +1,0 @@
-"""What the stages do, as plain functions of rows. No Beam."""

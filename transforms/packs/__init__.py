@@ -1,0 +1,1 @@
+"""Decoding images into pack files, and reading them back."""

@@ -1,0 +1,1 @@
+"""From the listing and the options to the plan of a build."""

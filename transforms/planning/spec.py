@@ -1,0 +1,173 @@
+"""What a listing and the options amount to, and whether they fit each other."""
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from itertools import zip_longest
+from typing import Any
+
+import pyarrow as pa
+
+from transforms.config.build import ROW_OPTIONS, BuildConfig
+from transforms.config.parts import Limits, OutputOptions, ShardOptions, SplitOptions
+from transforms.core import rows as rowlib
+from transforms.core import values
+from transforms.core.rows import TRAIN
+from transforms.dataset.manifest import FORMAT_VERSION
+from transforms.errors import InputError, describe_counts, some
+from transforms.images.options import PixelOptions
+from transforms.images.recipe import Recipe
+from transforms.planning.listing import ListingSummary
+from transforms.planning.quotas import require_enough
+from transforms.sources.base import Source
+from transforms.sources.classes import sort_classes
+
+
+@dataclass(frozen=True)
+class DatasetSpec:
+    """What the dataset will hold, as far as the listing and the options tell."""
+
+    source: Source
+    listing: ListingSummary
+    recipe: Recipe
+    seed: int
+    splitting: SplitOptions
+    sharding: ShardOptions
+    output: OutputOptions
+    limits: Limits
+    options: dict[str, Any]  # every option that shapes the dataset, as the manifest records it
+    classes: tuple[str, ...]
+    source_splits: Counter[str]  # the images of each of the source's splits, after --split_map
+    pool: Counter[str]  # the images of each class in `train`, which --splits divides
+
+    @property
+    def pixels(self) -> PixelOptions:
+        return self.recipe.pixels
+
+    @property
+    def splits(self) -> list[str]:
+        generated = [share.name for share in self.splitting.shares]
+        kept = sorted(self.source_splits, key=lambda name: (name != TRAIN, name))
+        return generated + [name for name in kept if not generated or name != TRAIN]
+
+    @property
+    def stats_split(self) -> str:
+        return self.sharding.stats_split or (TRAIN if TRAIN in self.splits else self.splits[0])
+
+    @property
+    def cell_bits(self) -> int:
+        """A shuffle brings the rows together in 2 ** cell_bits groups, or cells, each of a size that a worker holds."""
+        return rowlib.cell_bits(self.listing.found)
+
+    def fingerprint(self) -> str:
+        """Two builds with one fingerprint make the same dataset.
+
+        The options that only choose rows are left out, because the listing's digest holds their effect.
+        """
+        options = {name: value for name, value in self.options.items() if name not in ROW_OPTIONS}
+        identity = [FORMAT_VERSION, options, self.source.multi_label, self.source.classes, self.listing.digest]
+        return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
+
+
+def specify(
+    listing: ListingSummary, config: BuildConfig, source: Source, inherited: tuple[str, ...] = ()
+) -> DatasetSpec:
+    """Checks the options against the listing. The `inherited` classes, those of the last version, keep their ids."""
+    if not listing.found:
+        ignored = f" Ignored: {describe_counts(listing.ignored)}." if listing.ignored else ""
+        raise InputError(f"--input {config.input} holds no images.{ignored} Check the path, and --exclude if given.")
+    renamed = config.splitting.renamed
+    _require_known("split_map", renamed, listing.examples)
+    source_splits: Counter[str] = Counter()
+    pool: Counter[str] = Counter()
+    for name, count in listing.examples.items():
+        source_splits[values.split_name(renamed.get(name, name), "Rename it with --split_map.")] += count
+    for (split, name), count in listing.labels.items():
+        pool[name] += count if renamed.get(split, split) == TRAIN else 0
+    recipe = Recipe(config.input, config.image_feature, config.pixel_options(source.defaults))
+    spec = DatasetSpec(
+        source=source,
+        listing=listing,
+        recipe=recipe,
+        seed=config.seed,
+        splitting=config.splitting,
+        sharding=ShardOptions(config.shard_size, config.normalize, config.stats_split),
+        output=OutputOptions(config.output, config.overwrite, config.versioned, config.keep_versions),
+        limits=config.limits,
+        options=_recorded_options(config, source, recipe),
+        classes=_asked_classes(listing, source, inherited) if config.classes else _classes(listing, source, inherited),
+        source_splits=source_splits,
+        pool=pool,
+    )
+    if config.labels and listing.examples and not spec.classes:
+        raise InputError(f"--labels {config.labels} gives no image a class. Check --label_columns.")
+    if listing.examples:
+        _check_splits(spec, inherited)
+    return spec
+
+
+def _recorded_options(config: BuildConfig, source: Source, recipe: Recipe) -> dict[str, Any]:
+    options = {
+        **recipe.recorded(),
+        "normalize": (config.normalize or "unit") if recipe.pixels.encoding == "float32" else None,
+        "classes": source.classes if config.classes else None,
+        "splits": ",".join(map(str, config.splitting.shares)) or None,
+        "split_map": config.splitting.renamed,
+        "hide_labels": sorted(config.splitting.hidden),
+        **{name: getattr(config, name) for name in ("stats_split", "shard_size", "duplicates", "seed", *ROW_OPTIONS)},
+    }
+    return dict(json.loads(json.dumps(options)))
+
+
+def _classes(listing: ListingSummary, source: Source, inherited: tuple[str, ...]) -> tuple[str, ...]:
+    known = [*inherited, *source.classes]
+    return tuple(dict.fromkeys([*known, *sort_classes(listing.classes() - set(known))]))
+
+
+def _asked_classes(listing: ListingSummary, source: Source, inherited: tuple[str, ...]) -> tuple[str, ...]:
+    if unlisted := {name for _, name in listing.labels} - set(source.classes):
+        raise InputError(
+            f"The input has classes that --classes does not name: {some(sort_classes(unlisted))}. "
+            "Add them, or leave their images out with --exclude."
+        )
+    if moved := [old for old, new in zip_longest(inherited, source.classes) if old not in (None, new)]:
+        raise InputError(
+            f"--classes would change the id of {some(moved)}, which earlier versions have fixed. Keep the old "
+            "classes in their order and add new ones at the end, or build into a new folder."
+        )
+    return source.classes
+
+
+def _require_known(flag: str, names: Iterable[str], known: Collection[str]) -> None:
+    if known and (unknown := [name for name in names if name not in known]):
+        raise InputError(f"--{flag} names {some(unknown)}, but the splits are {some(sorted(known), 20)}. Correct it.")
+
+
+def _check_splits(spec: DatasetSpec, inherited: tuple[str, ...]) -> None:
+    shares, splits = spec.splitting.shares, spec.splits
+    if shares:
+        if TRAIN not in spec.source_splits:
+            raise InputError(
+                f"--splits divides the split `train`, but the source has {some(sorted(spec.source_splits))}. "
+                "Rename one with --split_map NAME=train."
+            )
+        if taken := [name for name, count in Counter(splits).items() if count > 1]:
+            raise InputError(
+                f"--splits makes {some(taken)}, which the source already has. Choose another name, or merge the "
+                f"source's split into the pool with --split_map {taken[0]}=train."
+            )
+        if any(share.count for share in shares) and (spec.source.multi_label or not spec.classes):
+            raise InputError("A share of N/class needs one label for each image. Use fractions in --splits.")
+        for name in spec.classes:
+            if spec.pool[name] or name not in inherited:
+                require_enough(name, spec.pool[name], shares)
+    _require_known("hide_labels", spec.splitting.hidden, splits)
+    _require_known("stats_split", [spec.stats_split], splits)
+
+
+def rename_splits(rows: pa.Table, renamed: dict[str, str]) -> pa.Table:
+    if not renamed:
+        return rows
+    return rowlib.with_columns(rows, split=[renamed.get(name, name) for name in rows["split"].to_pylist()])

@@ -1,0 +1,1 @@
+"""Checking the examples, and writing their shards and side files."""

@@ -1,0 +1,130 @@
+"""The contents of a dataset's files other than its shards."""
+
+import json
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import Any
+
+import pyarrow as pa
+
+from transforms.core import rows as rowlib
+from transforms.core.totals import ClassCounts
+from transforms.dataset import index, report, statistics
+from transforms.dataset import manifest as manifests
+from transforms.dataset.manifest import Manifest
+from transforms.shards import checks, contact_sheets
+from transforms.shards.checks import CheckedDataset
+
+_SORTED_LINES = 500_000  # a longer list is streamed, in sorted runs of this many
+
+
+def sorted_lines(lines: Iterable[str]) -> Iterator[bytes]:
+    remaining = iter(lines)
+    while run := sorted(islice(remaining, _SORTED_LINES)):
+        yield "\n".join([*run, ""]).encode()
+
+
+def rejected_lines(rejected: Iterable[pa.Table]) -> Iterator[bytes]:
+    rows = (row for table in rejected for row in table.select(["key", "reason", "detail"]).to_pylist())
+    return sorted_lines(json.dumps({**row, "key": rowlib.text(row["key"])}) for row in rows)
+
+
+def left_out(tables: Iterable[pa.Table]) -> bytes:
+    """The rejected and dropped images, so that the next version need not read them again."""
+    rows = pa.concat_tables([rowlib.PACKED.empty_table(), *tables]).sort_by("key")
+    rows = rowlib.conform(rows.drop_columns(["start", "length", "crc"]), rowlib.PACKED)
+    return index.to_parquet(rows, reason=rows["reason"], detail=rows["detail"])
+
+
+def shown_counts(checked: CheckedDataset) -> dict[str | None, ClassCounts]:
+    """The labels that records show, for each split and, under None, for all."""
+    hidden = checked.plan.splitting.hidden
+    counts = {split: ClassCounts() if split in hidden else counts for split, counts in checked.counts.items()}
+    return {None: ClassCounts.merged(counts.values()), **counts}  # type: ignore[dict-item]
+
+
+def stats(checked: CheckedDataset) -> dict[str, Any]:
+    classes = checked.plan.classes
+
+    def figures(examples: int, counts: ClassCounts) -> dict[str, Any]:
+        return statistics.class_statistics(examples, counts.labelled, [counts.present[name] for name in classes])
+
+    counts, no_pixels = shown_counts(checked), dict.fromkeys(("mean", "std", "min", "max"))
+    return {
+        "classes": classes,
+        "total": figures(checked.written, counts[None]),
+        "splits": {
+            split: figures(checked.examples(split), counts[split]) | (checked.pixel_summary(split) or no_pixels)
+            for split in checked.plan.splits
+        },
+    }
+
+
+def manifest(
+    checked: CheckedDataset, shards: dict[str, list[dict[str, Any]]], earlier_stats: dict[str, Any] | None
+) -> Manifest:
+    """All but its `files`."""
+    plan, findings = checked.plan, checked.findings
+    return {
+        "format_version": manifests.FORMAT_VERSION,
+        "classes": list(plan.classes),
+        "multi_label": plan.source.multi_label,
+        "image": {
+            "width": checked.example_totals.side("width"),
+            "height": checked.example_totals.side("height"),
+            "channels": plan.pixels.channels,
+            "encoding": plan.pixels.encoding,
+        },
+        "normalize": checked.normalizer(),
+        "counts": {
+            "found": plan.listing.found,
+            "written": checked.written,
+            "rejected": checked.rejects.count,
+            "duplicates_dropped": findings.dropped,
+            "ignored": plan.listing.ignored.total(),
+        },
+        "rejected": dict(sorted(checked.rejects.reasons.items())),
+        "ignored": dict(sorted(plan.listing.ignored.items(), key=lambda item: (-item[1], item[0]))[:20]),
+        "duplicates": {name: getattr(findings, name) for name in ("sets", "copies", "label_conflicts", "leaks")},
+        "changes": _changes(checked, earlier_stats) if earlier_stats else None,
+        "warnings": list(checks.warnings(checked)),
+        "run": {
+            "decoded": checked.written + findings.dropped - findings.reused,
+            "reused": findings.reused,
+            "id": plan.claim.id,
+        },
+        "options": plan.options,
+        "fingerprint": plan.fingerprint(),
+        "splits": {split: {"examples": checked.examples(split), "shards": shards[split]} for split in plan.splits},
+    }
+
+
+def report_page(checked: CheckedDataset, manifest: Manifest, stats: dict[str, Any]) -> bytes:
+    example_totals = checked.example_totals
+    extras = report.Extras(
+        sheets=contact_sheets.draw(example_totals.samples, checked.plan),
+        source_sides=example_totals.source_sides,
+        enlarged=example_totals.enlarged,
+        rejects=checked.rejects.first,
+        duplicates=[json.loads(entry) for _, entry in checked.findings.first],
+        together=example_totals.together,
+    )
+    return report.render(manifest, stats, extras)
+
+
+def _changes(checked: CheckedDataset, earlier: dict[str, Any]) -> dict[str, Any]:
+    assert checked.plan.last
+    before = dict(zip(earlier["classes"], earlier["total"]["frequencies"], strict=True))
+    now, labelled_before = shown_counts(checked)[None], earlier["total"]["labelled"]
+    return {
+        "since": checked.plan.last.name,
+        **(checked.changes() or {}),
+        "classes": {
+            name: {
+                "before": before.get(name, 0),
+                "after": now.present[name],
+                "shift": now.present[name] / (now.labelled or 1) - before.get(name, 0) / (labelled_before or 1),
+            }
+            for name in dict.fromkeys([*checked.plan.classes, *before])
+        },
+    }

@@ -1,0 +1,1 @@
+"""Finding identical images, and dealing the examples into splits."""

@@ -1,0 +1,216 @@
+"""The one mechanism behind every generated split.
+
+A unit is a group, else a set of identical images, and is never divided. Its stratum is its rarest class. Units with
+a split from the source or the last version are pinned. The free ones are dealt in two rounds, each against quotas
+that count all that is settled: first the units that mix classes, then those of one class, which make up the balance.
+A row whose `split` is null is still to be dealt.
+"""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import xxhash
+
+from transforms.core import rows as rowlib
+from transforms.core.rows import TRAIN
+from transforms.core.totals import Total, counter
+from transforms.errors import InputError, some
+from transforms.planning.plan import Plan
+from transforms.planning.quotas import apportion, require_enough, targets
+
+CELL_ROWS = 32_768  # small strata share a cell, and a larger one is cut into hash cells
+_REFINEMENTS = 4
+
+Quotas = dict[tuple[int, int], list[int]]  # by (cell, class): examples for each split
+
+
+def unit_ids(rows: pa.Table, joined: dict[str, str]) -> np.ndarray:
+    units = rowlib.content_hashes(rows)[:, 0].copy()
+    groups = rows["group"].drop_null().to_pylist()
+    units[rowlib.array(rows["group"].is_valid())] = rowlib.hashes([joined.get(name, name).encode() for name in groups])
+    return units
+
+
+def _classes_of(rows: pa.Table, plan: Plan) -> tuple[np.ndarray, np.ndarray]:
+    """A row with no class has the id after the last class's."""
+    return rowlib.class_ids(rows, plan.classes, none=len(plan.classes))
+
+
+def _class_sizes(plan: Plan) -> np.ndarray:
+    sizes = [plan.pool[name] for name in plan.classes]
+    unlabelled = plan.source_splits[TRAIN] - (0 if plan.source.multi_label else sum(sizes))
+    return np.array([*sizes, unlabelled], np.int64)
+
+
+def _rarity(sizes: np.ndarray) -> np.ndarray:
+    """The classes, rarest first, and "no class" last."""
+    return np.r_[np.argsort(sizes[:-1], kind="stable"), len(sizes) - 1]
+
+
+def _mix(values: np.ndarray, seed: int) -> np.ndarray:
+    """SplitMix64's finaliser, salted apart from the shuffle."""
+    values = values ^ np.uint64(xxhash.xxh3_64_intdigest(b"splits", seed))
+    values = (values ^ values >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+    values = (values ^ values >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+    return np.asarray(values ^ values >> np.uint64(31))
+
+
+def require_whole_groups(rows: pa.Table) -> None:
+    grouped = (
+        rows.filter(rows["group"].is_valid()).group_by("group", use_threads=False).aggregate([("split", "distinct")])
+    )
+    for group in grouped.filter(pc.greater(pc.list_value_length(grouped["split_distinct"]), 1)).to_pylist():
+        raise InputError(
+            f"The group {group['group']!r} lies in the source's splits {some(sorted(group['split_distinct']))}. "
+            "Correct the table, or merge them with --split_map and divide afresh with --splits."
+        )
+
+
+def prepare(rows: pa.Table, plan: Plan, joined: dict[str, str]) -> pa.Table:
+    """Pins or frees the rows of whole units, and adds the columns that dealing needs."""
+    pool = rowlib.array(pc.equal(rows["split"], TRAIN))
+    units = _mix(unit_ids(rows, joined), plan.seed)
+    distinct, unit_of = np.unique(units, return_inverse=True)
+
+    sizes = _class_sizes(plan)
+    rarity = _rarity(sizes)
+    at, ids = _classes_of(rows, plan)
+    at, ranks = at[pool[at]], np.argsort(rarity)[ids[pool[at]]]
+    rarest, commonest = np.full(len(distinct), len(sizes) - 1), np.zeros(len(distinct), np.int64)
+    np.minimum.at(rarest, unit_of[at], ranks)
+    np.maximum.at(commonest, unit_of[at], ranks)
+    stratum = rarest[unit_of]
+    first_cell = (np.cumsum(sizes[rarity]) - sizes[rarity]) // CELL_ROWS
+    cells = first_cell[stratum] + (units % np.maximum(sizes[rarity] // CELL_ROWS, 1).astype(np.uint64)[stratum]).astype(
+        np.int64
+    )
+
+    names = pa.array([share.name for share in plan.splitting.shares])
+    pins = np.full(len(rows), len(names))
+    if plan.last and plan.last.pins_splits:
+        pins = np.where(pool, rowlib.array(pc.index_in(rows["last_split"], names).fill_null(len(names))), len(names))
+    unit_pin = np.full(len(distinct), len(names))
+    np.minimum.at(unit_pin, unit_of, pins)
+    pins = np.where(pins < len(names), pins, unit_pin[unit_of])
+    return rowlib.with_columns(
+        rows,
+        split=pc.if_else(pool, names.take(pa.array(pins, mask=pins == len(names))), rows["split"]),
+        pool=pool,
+        unit=units,
+        mixed=(rarest < commonest)[unit_of],
+        cell=np.where(pool, cells, -1 - rowlib.hash_range(units, plan.cell_bits)),
+        divided=pool & (pins != unit_pin[unit_of]),  # two pinned units have since become one
+    )
+
+
+def _due(rows: pa.Table, mixed_round: bool) -> np.ndarray:
+    return np.asarray(rowlib.array(rows["split"].is_null()) & (rowlib.array(rows["mixed"]) == mixed_round))
+
+
+def _count_pairs(first: np.ndarray, second: np.ndarray) -> Counter[tuple[int, int]]:
+    pairs, counts = np.unique(first.astype(np.int64) << 32 | second, return_counts=True)
+    return Counter(
+        {(pair >> 32, pair & 0xFFFFFFFF): count for pair, count in zip(pairs.tolist(), counts.tolist(), strict=True)}
+    )
+
+
+@dataclass
+class Demand(Total):
+    """Labels in the pool, before a round."""
+
+    placed: Counter[tuple[int, int]] = counter()  # by (class, split), or by (class, the number of splits) when free
+    due: Counter[tuple[int, int]] = counter()  # by (cell, class): those to be dealt in this round
+
+    @classmethod
+    def of(cls, rows: pa.Table, plan: Plan, mixed_round: bool) -> Self:
+        names = pa.array([share.name for share in plan.splitting.shares])
+        splits = rowlib.array(pc.index_in(rows["split"], names).fill_null(len(names)))
+        at, ids = _classes_of(rows, plan)
+        pool, due = rowlib.array(rows["pool"])[at], _due(rows, mixed_round)[at]
+        return cls(
+            _count_pairs(ids[pool], splits[at[pool]]), _count_pairs(rowlib.array(rows["cell"])[at[due]], ids[due])
+        )
+
+
+def share_out(demand: Demand, plan: Plan) -> Quotas:
+    """Gives each cell in turn its part of what each class still needs, so that the parts add up exactly."""
+    shares = plan.splitting.shares
+    placed = np.zeros((len(plan.classes) + 1, len(shares) + 1), np.int64)
+    for place, count in demand.placed.items():
+        placed[place] = count
+    totals = placed.sum(axis=1).tolist()
+    for name, total in zip(plan.classes, totals, strict=False):
+        if total or not plan.last:
+            require_enough(name, total, shares)
+    needed, quotas = targets(totals, shares) - placed[:, :-1], {}
+    for (cell, class_id), count in sorted(demand.due.items()):
+        part = apportion(count, needed[class_id])
+        needed[class_id] -= part
+        quotas[cell, class_id] = part.tolist()
+    return quotas
+
+
+def deal(rows: pa.Table, plan: Plan, quotas: Quotas, mixed_round: bool) -> pa.Table:
+    """Gives a split to the rows of one cell that are due in this round."""
+    due = np.flatnonzero(_due(rows, mixed_round))
+    if not len(due):
+        return rows
+    free, cell = rows.select(["labels", "unit"]).take(due), rows["cell"][0].as_py()
+    _, unit_of, unit_sizes = np.unique(rowlib.array(free["unit"]), return_inverse=True, return_counts=True)
+    at, ids = _classes_of(free, plan)
+    left = {class_id: list(quotas[cell, class_id]) for class_id in np.unique(ids).tolist()}
+    rank = np.argsort(_rarity(_class_sizes(plan))).tolist()
+
+    # Lone images go last, where they fill every quota exactly. Among groups that would sort the splits by group size.
+    last = (unit_sizes == 1) & (not mixed_round and not plan.splitting.group_column)
+    units: dict[int, dict[int, int]] = defaultdict(dict)
+    early = ~last[unit_of[at]]
+    for (unit, class_id), count in _count_pairs(unit_of[at[early]], ids[early]).items():
+        units[unit][class_id] = count
+    chosen = np.zeros(len(unit_sizes), np.int64)
+    chosen[list(units)] = _deal_units(list(units.values()), left, rank, refine=mixed_round)
+
+    lone, lone_ids = unit_of[at[~early]], ids[~early]
+    order = np.lexsort([lone, lone_ids])
+    classes, counts = np.unique(lone_ids, return_counts=True)
+    parts = [apportion(count, np.array(left[c])) for c, count in zip(classes.tolist(), counts.tolist(), strict=True)]
+    if parts:
+        chosen[lone[order]] = np.repeat(np.tile(np.arange(len(parts[0])), len(parts)), np.concatenate(parts))
+
+    numbers = np.full(len(rows), -1)
+    numbers[due] = chosen[unit_of]
+    names = pa.array([share.name for share in plan.splitting.shares])
+    return rowlib.with_columns(rows, split=pc.coalesce(rows["split"], names.take(pa.array(numbers, mask=numbers < 0))))
+
+
+def _deal_units(units: list[dict[int, int]], left: dict[int, list[int]], rank: list[int], refine: bool) -> list[int]:
+    """Each unit, rarest stratum first, goes to the split with most quota left. Units come in hash order."""
+    splits = range(len(next(iter(left.values()))))
+    weight = {class_id: 1 / sum(quota) for class_id, quota in left.items()}
+    strata = [min(unit, key=rank.__getitem__) for unit in units]
+    chosen = [0] * len(units)
+
+    def room(unit: dict[int, int], split: int) -> float:
+        return sum(count * left[class_id][split] * weight[class_id] for class_id, count in unit.items())
+
+    def take(unit: dict[int, int], split: int, sign: int) -> None:
+        for class_id, count in unit.items():
+            left[class_id][split] -= sign * count
+
+    for at in sorted(range(len(units)), key=lambda at: rank[strata[at]]):
+        chosen[at] = max(splits, key=lambda split: (left[strata[at]][split], room(units[at], split)))
+        take(units[at], chosen[at], 1)
+    # That balanced only the strata. Move a unit wherever it lowers the squared error over all its classes.
+    for _ in range(_REFINEMENTS if refine else 0):
+        before = list(chosen)
+        for at, unit in enumerate(units):
+            take(unit, chosen[at], -1)
+            chosen[at] = max(splits, key=lambda split: (room(unit, split), split == chosen[at]))
+            take(unit, chosen[at], 1)
+        if chosen == before:
+            break
+    return chosen

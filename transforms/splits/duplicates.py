@@ -1,0 +1,128 @@
+"""Byte-identical images: finding them, reporting them, dropping them."""
+
+import json
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from transforms.core import rows as rowlib
+from transforms.core.rows import TRAIN
+from transforms.core.totals import SAMPLE, Total, count_true, sample
+from transforms.planning.plan import Plan
+from transforms.versions import last_version
+
+
+@dataclass
+class DuplicateTotals(Total):
+    sets: int = 0
+    copies: int = 0  # images beyond the first of each set
+    dropped: int = 0
+    label_conflicts: int = 0  # sets whose labels differ
+    leaks: int = 0  # sets that lie in several of the source's splits
+    first: list[tuple[bool, str]] = sample()  # (harmless, the set's first few copies as JSON)
+    # Counted here because this is the last place where the dropped copies are seen.
+    reused: int = 0
+    fresh: int = 0
+    changes: last_version.Changes = field(default_factory=last_version.Changes)
+
+
+class Examined(NamedTuple):
+    kept: pa.Table
+    dropped: pa.Table
+    sets: list[dict[str, Any]]  # as duplicates.jsonl holds them
+    links: list[tuple[str, ...]]  # groups that share an image
+    findings: DuplicateTotals
+
+
+def content_cells(rows: pa.Table, plan: Plan) -> np.ndarray:
+    return rowlib.hash_range(rowlib.content_hashes(rows)[:, 0], plan.cell_bits)
+
+
+def identical_sets(rows: pa.Table) -> list[np.ndarray]:
+    """The row numbers of each set of two or more."""
+    digests = rowlib.content_hashes(rows)
+    order = np.lexsort(digests.T)
+    starts = np.flatnonzero(np.r_[True, (digests[order][1:] != digests[order][:-1]).any(axis=1)])
+    ends = np.r_[starts[1:], len(rows)]
+    several = ends - starts > 1
+    return [order[start:end] for start, end in zip(starts[several], ends[several], strict=True)]
+
+
+def examine(rows: pa.Table, earlier: pa.Table | None, plan: Plan) -> Examined:
+    """All the rows of one content cell, and the last version's examples in that cell."""
+    findings = DuplicateTotals(reused=count_true(rows["reused"]), fresh=count_true(rows["fresh"]))
+    was_written = rows["last_split"].is_valid()
+    if earlier is not None:
+        rows = last_version.recall_by_content(rows, earlier)
+    members = identical_sets(rows)
+    numbers = np.concatenate([np.zeros(0, np.int64), *members])
+    described = rows.select(["key", "labels", "split", "group"]).append_column("was_written", was_written)
+    details = dict(zip(numbers.tolist(), described.take(numbers).to_pylist(), strict=True))
+    drop, sets, links = np.zeros(len(rows), bool), [], []
+    for found in members:
+        first, *others = sorted(found.tolist(), key=lambda at: _preference(details[at]))
+        drop[others] = plan.splitting.drops_duplicates
+        copies = [details[at] for at in (first, *others)]
+        sets.append(_report(copies, findings, plan))
+        if len(groups := {copy["group"] for copy in copies} - {None}) > 1:
+            links.append(tuple(sorted(groups)))
+    findings.first = sorted(findings.first)[:SAMPLE]
+    findings.dropped = int(drop.sum())
+    if members and plan.splitting.group_column:
+        rows = _share_groups(rows)
+    kept, dropped = (rows.filter(~drop), rows.filter(drop)) if findings.dropped else (rows, rows.slice(0, 0))
+    if plan.last:
+        findings.changes = last_version.compare(kept, last_version.NO_ROWS if earlier is None else earlier)
+    return Examined(kept, rowlib.with_columns(dropped, reason=last_version.DUPLICATE), sets, links, findings)
+
+
+def _preference(copy: dict[str, Any]) -> tuple[Any, ...]:
+    """The copy in an evaluation split is kept, so that dropping mends a leak and leaves a benchmark whole."""
+    return copy["split"] == TRAIN, copy["labels"] is None, not copy["was_written"], copy["key"]
+
+
+def _report(copies: list[dict[str, Any]], findings: DuplicateTotals, plan: Plan) -> dict[str, Any]:
+    labels = {tuple(copy["labels"]) for copy in copies if copy["labels"] is not None}
+    entry = {
+        "keys": [rowlib.text(copy["key"]) for copy in copies],
+        "labels": [copy["labels"] for copy in copies],
+        "source_splits": [copy["split"] for copy in copies],
+        "label_conflict": len(labels) > 1,
+        "leak": len({copy["split"] for copy in copies}) > 1,
+        "dropped": len(copies) - 1 if plan.splitting.drops_duplicates else 0,
+    }
+    findings.sets += 1
+    findings.copies += len(copies) - 1
+    findings.label_conflicts += len(labels) > 1
+    findings.leaks += bool(entry["leak"])
+    brief = {name: value[:4] if isinstance(value, list) else value for name, value in entry.items()}
+    findings.first.append(
+        (not (entry["label_conflict"] or entry["leak"]), json.dumps({**brief, "copies": len(copies)}))
+    )
+    return entry
+
+
+def _share_groups(rows: pa.Table) -> pa.Table:
+    """A copy without a group joins the group of its twin in the same source split."""
+    twin = pc.binary_join_element_wise(rows["hash"].cast(pa.binary()), rows["split"].cast(pa.binary()), b"")
+    grouped = pa.table({"twin": twin, "group": rows["group"]}).drop_null().sort_by("group")
+    twins = grouped["group"].take(pc.index_in(twin, grouped["twin"].combine_chunks()))
+    return rowlib.with_columns(rows, group=pc.coalesce(rows["group"], twins))
+
+
+def join_groups(links: list[tuple[str, ...]]) -> dict[str, str]:
+    """For each group that shares an image with another, the first name of all that are so connected."""
+    parent: dict[str, str] = {}
+
+    def root(name: str) -> str:
+        while (above := parent.setdefault(name, name)) != name:
+            parent[name] = name = parent[above]
+        return name
+
+    for link in links:
+        roots = sorted(set(map(root, link)))
+        parent.update(dict.fromkeys(roots, roots[0]))
+    return {name: root(name) for name in list(parent)}

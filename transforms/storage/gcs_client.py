@@ -1,0 +1,44 @@
+"""The connection to GCS: one client for each process."""
+
+import io
+import os
+import threading
+from typing import Any
+
+import requests
+from google.auth.credentials import AnonymousCredentials
+from google.cloud import storage
+
+from transforms.storage.base import CONCURRENT_REQUESTS
+from transforms.storage.gcs_faults import explained
+
+# Both are kept by process id, because a forked child must use neither its parent's sockets nor its lock.
+_CLIENTS: dict[tuple[int, str | None], storage.Client] = {}
+_LOCKS: dict[int, threading.Lock] = {}
+
+
+class _BlockwiseAdapter(requests.adapters.HTTPAdapter):
+    """Sends a body in small blocks. A socket's timeout covers one whole send, so it then limits only a stall."""
+
+    def send(self, request: requests.PreparedRequest, *arguments: Any, **options: Any) -> requests.Response:
+        if request.body and isinstance(request.body, bytes):
+            body, request = io.BytesIO(request.body), request.copy()
+            request.body = body  # type: ignore[assignment, unused-ignore]
+        return super().send(request, *arguments, **options)
+
+
+def client() -> storage.Client:
+    process, emulator = key = os.getpid(), os.environ.get("STORAGE_EMULATOR_HOST")
+    with _LOCKS.setdefault(process, threading.Lock()):
+        if key not in _CLIENTS:
+            _CLIENTS[key] = _connect(emulator)
+        return _CLIENTS[key]
+
+
+def _connect(emulator: str | None) -> storage.Client:
+    with explained("reach", "GCS"):
+        made = storage.Client(project=None, credentials=AnonymousCredentials() if emulator else None)
+    adapter = _BlockwiseAdapter(pool_maxsize=CONCURRENT_REQUESTS * (os.cpu_count() or 1))
+    for scheme in ("http://", "https://"):
+        made._http.mount(scheme, adapter)
+    return made

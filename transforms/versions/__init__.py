@@ -1,0 +1,1 @@
+"""What a version takes from the versions before it."""

@@ -1,0 +1,136 @@
+"""Beam plumbing that the stages share: moving rows between workers, and adding up totals."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import apache_beam as beam
+import numpy as np
+import pyarrow as pa
+from apache_beam.transforms.window import GlobalWindows
+from apache_beam.typehints.decorators import IOTypeHints
+
+from transforms.core import rows as rowlib
+from transforms.core.totals import Total
+
+_PIECE_ROWS = 2048
+_MOST_GATHERED_BYTES = 64 << 20
+
+
+class Stage(beam.PTransform):
+    def default_type_hints(self) -> IOTypeHints:
+        """None: Beam reads them from `expand`, and warns about every stage with several inputs or outputs."""
+        return IOTypeHints.empty()
+
+
+class _Compact(pa.Table):
+    """A type hint, by which Beam finds `_CompactCoder`. Other people's tables keep their own coder."""
+
+
+class _CompactCoder(beam.coders.Coder):
+    def encode(self, rows: pa.Table) -> bytes:
+        return rowlib.serialize(rows)
+
+    def decode(self, data: bytes) -> pa.Table:
+        return rowlib.deserialize(data)
+
+
+beam.coders.registry.register_coder(_Compact, _CompactCoder)
+
+
+def compact(rows: beam.PCollection) -> beam.PCollection:
+    """Has row tables compressed where the runner stores them, which a local one does in memory."""
+    rows.element_type = _Compact
+    return rows
+
+
+def singleton(collection: beam.PCollection, default: Any = None) -> Any:
+    """The side input of a collection that has one element or, when there is nothing to do, none."""
+    return beam.pvalue.AsSingleton(collection, default_value=default)
+
+
+def summed(totals: beam.PCollection, kind: type[Total]) -> Any:
+    """The side input of the sum of `totals`."""
+    return singleton(totals | f"Add{kind.__name__}" >> beam.CombineGlobally(kind.merged).without_defaults(), kind())
+
+
+def unpacking(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For `beam.Map`: calls `function` with the parts of an element and then the side inputs."""
+
+    def call(element: Any, *sides: Any) -> Any:
+        return function(*element, *sides)
+
+    call.__name__ = function.__name__  # Beam names the step after it
+    return call
+
+
+class GroupRows(Stage):
+    """Brings together the rows of each cell. `cells(rows, *sides)` gives each row's cell.
+
+    In: a tuple of collections of row tables. Out: a tuple for each cell, with a table or None for each collection.
+    """
+
+    def __init__(self, cells: Callable[..., Any], *sides: Any) -> None:
+        super().__init__()
+        self._cells, self._sides = cells, sides
+
+    def expand(self, inputs: tuple[beam.PCollection, ...]) -> beam.PCollection:
+        pieces = [
+            rows | f"Cut{tag}" >> beam.ParDo(_Cut(self._cells, tag), *self._sides) for tag, rows in enumerate(inputs)
+        ]
+        keyed = pieces[0] if len(pieces) == 1 else pieces | beam.Flatten()
+        return keyed | beam.GroupByKey() | beam.Map(_join, len(inputs))
+
+
+class Redistribute(Stage):
+    """In: (key, row table). Out: (key, all its rows), dealt afresh among the workers."""
+
+    def expand(self, keyed: beam.PCollection) -> beam.PCollection:
+        return (
+            keyed
+            | "Serialize" >> beam.MapTuple(lambda key, rows: (key, rowlib.serialize(rows)))
+            | beam.GroupByKey()
+            | "Join" >> beam.MapTuple(lambda key, pieces: (key, _concatenate(pieces)))
+        )
+
+
+class _Cut(beam.DoFn):
+    """Gathers batches before cutting them, so that the pieces stay large when there are many cells."""
+
+    def __init__(self, cells: Callable[..., Any], tag: int) -> None:
+        super().__init__()
+        self._cells, self._tag = cells, tag
+
+    def start_bundle(self) -> None:
+        self._gathered: list[tuple[pa.Table, np.ndarray]] = []
+        self._count = self._bytes = self._highest_cell = 0
+
+    def process(self, rows: pa.Table, *sides: Any) -> Iterator[tuple[int, tuple[int, bytes]]]:
+        if len(rows):
+            cells = self._cells(rows, *sides)
+            self._gathered.append((rows, cells))
+            self._count += len(rows)
+            self._bytes += rows.nbytes
+            self._highest_cell = max(self._highest_cell, int(np.abs(cells).max()))
+        if self._count > _PIECE_ROWS * (self._highest_cell + 1) or self._bytes >= _MOST_GATHERED_BYTES:
+            yield from self._flush()
+
+    def finish_bundle(self) -> Iterator[Any]:
+        yield from map(GlobalWindows.windowed_value, self._flush())
+
+    def _flush(self) -> Iterator[tuple[int, tuple[int, bytes]]]:
+        if self._gathered:
+            tables, cells = zip(*self._gathered, strict=True)
+            self.start_bundle()
+            for cell, rows in rowlib.by_cell(pa.concat_tables(tables), np.concatenate(cells)):
+                yield cell, (self._tag, rowlib.serialize(rows))
+
+
+def _concatenate(pieces: Iterable[bytes]) -> pa.Table:
+    return pa.concat_tables(map(rowlib.deserialize, pieces)).combine_chunks()
+
+
+def _join(cell: tuple[int, Iterable[tuple[int, bytes]]], inputs: int) -> Any:
+    by_input: list[list[bytes]] = [[] for _ in range(inputs)]
+    for tag, piece in cell[1]:
+        by_input[tag].append(piece)
+    return tuple(_concatenate(parts) if parts else None for parts in by_input)

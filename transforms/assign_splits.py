@@ -1,4 +1,4 @@
-"""Stage: give every example its split. `dealing` has the method."""
+"""The stage that gives every example its split. `splits/dealing.py` describes the method."""
 
 import apache_beam as beam
 import pyarrow as pa
@@ -13,7 +13,7 @@ from transforms.wiring import GroupRows, Stage, singleton, summed, unpacking
 
 
 class AssignSplits(Stage):
-    """In: the `Unique` of `FindDuplicates`. Out: tables of `rows.PACKED`, with their final `split`."""
+    """Takes what `FindDuplicates` gives, and gives tables of `rows.PACKED` whose `split` is final."""
 
     def __init__(self, config: BuildConfig, plan: beam.PCollection) -> None:
         super().__init__()
@@ -50,7 +50,7 @@ class _Deal(Stage):
 
     def expand(self, rows: beam.PCollection) -> beam.PCollection:
         plan = singleton(self._plan)
-        demand = summed(rows | "Count" >> beam.Map(dealing.Demand.of, plan, self._mixed), dealing.Demand)
-        quotas = self._plan | "ShareOut" >> beam.Map(lambda plan, demand: dealing.share_out(demand, plan), demand)
+        counts = summed(rows | "Count" >> beam.Map(dealing.PoolCounts.of, plan, self._mixed), dealing.PoolCounts)
+        quotas = self._plan | "ShareOut" >> beam.Map(lambda plan, counts: dealing.share_out(counts, plan), counts)
         cells = (rows,) | GroupRows(lambda rows: rowlib.array(rows["cell"]))
         return cells | beam.Map(unpacking(dealing.deal), plan, singleton(quotas), self._mixed)

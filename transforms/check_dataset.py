@@ -1,4 +1,4 @@
-"""Stage: check the totals, and only then make way for the new dataset."""
+"""The stage that checks the totals, and only then makes way for the new dataset."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -21,18 +21,21 @@ from transforms.wiring import Stage, singleton, summed
 
 
 class CheckDataset(Stage):
-    """In: (examples, frequencies, rejected rows, `DuplicateTotals`). Out: one `checks.CheckedDataset`, if there is a `Plan`."""
+    """Takes four collections: the examples, their frequencies, the rejected rows and the totals of duplicates.
+
+    It gives one `CheckedDataset` if there is a `Plan`, or fails the job before any file of the dataset has changed.
+    """
 
     def __init__(self, plan: beam.PCollection) -> None:
         super().__init__()
         self._plan = plan
 
     def expand(self, inputs: tuple[beam.PCollection, ...]) -> beam.PCollection:
-        examples, frequencies, rejected, findings = inputs
+        examples, frequencies, rejected, duplicates = inputs
         return self._plan | "Check" >> beam.FlatMap(
             _check,
             summed(examples | "ExampleTotals" >> beam.Map(ExampleTotals.of, singleton(self._plan)), ExampleTotals),
-            summed(findings, DuplicateTotals),
+            summed(duplicates, DuplicateTotals),
             summed(rejected | "CountRejects" >> beam.Map(Rejects.of), Rejects),
             AsIter(frequencies),
             AsIter(rejected),
@@ -42,7 +45,7 @@ class CheckDataset(Stage):
 def _check(
     plan: Plan,
     example_totals: ExampleTotals,
-    findings: DuplicateTotals,
+    duplicates: DuplicateTotals,
     rejects: Rejects,
     counts: Iterable[Any],
     rejected: Iterable[Any],
@@ -51,7 +54,7 @@ def _check(
     with claim.attempt():
         claim.check()
         try:
-            checked = checks.check(plan, example_totals, findings, rejects, dict(counts))
+            checked = checks.check(plan, example_totals, duplicates, rejects, dict(counts))
         except JobError as error:
             if not rejects.count:
                 raise

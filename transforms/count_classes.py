@@ -1,4 +1,4 @@
-"""Stage: per-class binary frequencies."""
+"""The stage that counts, for each class, the examples with and without it."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -13,7 +13,7 @@ from transforms.wiring import Stage
 
 
 class BinaryFrequencyFn(beam.CombineFn):
-    """In: batches of examples, each example a list of its distinct classes or None. Out: `ClassCounts`.
+    """Combines batches of examples into `ClassCounts`. An example is a list of its distinct classes, or None.
 
     A batch is a list or an Arrow list array. Classes are names or ids.
     """
@@ -37,7 +37,7 @@ class BinaryFrequencyFn(beam.CombineFn):
 
 
 class CountBinaryFrequencies(Stage):
-    """In: tables with the columns `split` and `labels`. Out: (split, `ClassCounts`)."""
+    """Takes tables with the columns `split` and `labels`, and gives a pair (split, `ClassCounts`) for each split."""
 
     def expand(self, examples: beam.PCollection) -> beam.PCollection:
         return examples | beam.FlatMap(_labels_by_split) | beam.CombinePerKey(BinaryFrequencyFn())

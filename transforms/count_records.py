@@ -1,4 +1,4 @@
-"""Stage: count the classes of existing TFRecords, and write the result."""
+"""The stage that counts the classes of existing TFRecords, and writes the result."""
 
 import json
 from typing import Any
@@ -19,7 +19,7 @@ _MARK = "counted"  # the field by which a stats.json is known to come from a cou
 
 
 class CountRecords(Stage):
-    """Out: the path of the stats.json written."""
+    """Starts a pipeline, and gives the path of the stats.json that it has written."""
 
     def __init__(self, config: CountConfig, reading: Reading) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""Stage: bring identical images together."""
+"""The stage that brings identical images together."""
 
 import json
 from collections.abc import Iterator
@@ -22,7 +22,10 @@ class Unique(NamedTuple):
 
 
 class FindDuplicates(Stage):
-    """In: tables of `rows.PACKED`. Out: `Unique`. With `earlier`, renamed images are recognised too."""
+    """Takes tables of `rows.PACKED`, and gives the collections of `Unique`.
+
+    With `earlier`, the rows of `ReadLastVersion`, it also recognises the images that were renamed.
+    """
 
     def __init__(self, plan: beam.PCollection, earlier: beam.PCollection | None = None) -> None:
         super().__init__()
@@ -42,7 +45,7 @@ def _examine(cell: tuple[Any, ...], plan: Plan) -> Iterator[Any]:
         return
     result = duplicates.examine(rows, earlier, plan)
     yield result.kept
-    yield TaggedOutput("findings", result.findings)
+    yield TaggedOutput("findings", result.totals)
     yield from (TaggedOutput("links", link) for link in set(result.links))
     if result.sets:
         yield TaggedOutput("sets", list(map(json.dumps, result.sets)))

@@ -1,4 +1,4 @@
-"""Stage: the gate. Decide whether there is anything to build, and claim the output."""
+"""The stage that decides whether there is anything to build, and claims the output folder."""
 
 from collections.abc import Iterator
 
@@ -13,21 +13,24 @@ from transforms.wiring import Stage
 
 
 class SummarizeListing(Stage):
-    """In: tables of `rows.LISTED`. Out: one `ListingSummary`."""
+    """Takes tables of `rows.LISTED`, and gives one `ListingSummary` of them all."""
 
     def expand(self, listed: beam.PCollection) -> beam.PCollection:
         return listed | beam.Map(ListingSummary.of) | beam.CombineGlobally(ListingSummary.merged)
 
 
 class OpenOutput(Stage):
-    """In: tables of `rows.LISTED`. Out: one `Plan`, or none if the output is up to date, which idles every stage."""
+    """Takes tables of `rows.LISTED`, and gives one `Plan`.
+
+    If the output is already up to date it gives none, and every later stage then has nothing to do.
+    """
 
     def __init__(self, config: BuildConfig, source: Source) -> None:
         super().__init__()
         self._config, self._source = config, source
 
     def expand(self, listed: beam.PCollection) -> beam.PCollection:
-        return listed | SummarizeListing() | "Gate" >> beam.FlatMap(_gate, self._config, self._source)
+        return listed | SummarizeListing() | "Plan" >> beam.FlatMap(_gate, self._config, self._source)
 
 
 def _gate(listing: ListingSummary, config: BuildConfig, source: Source) -> Iterator[Plan]:

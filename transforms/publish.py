@@ -1,4 +1,4 @@
-"""Stage: write the side files and, last, the manifest."""
+"""The stage that writes the side files and, last of all, the manifest."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -22,7 +22,10 @@ from transforms.wiring import Stage
 
 
 class Publish(Stage):
-    """In: (shards, rejected rows, dropped rows, duplicate sets). Out: the published dataset's folder, if any."""
+    """Takes four collections: the shards, the rejected rows, the dropped rows and the sets of duplicates.
+
+    It gives the folder of the dataset that it has published, if any. `outline` is what `CheckDataset` gives.
+    """
 
     def __init__(self, outline: beam.PCollection) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""Stage: read the index of the newest version."""
+"""The stage that reads the index of the newest version."""
 
 import apache_beam as beam
 
@@ -7,7 +7,7 @@ from transforms.wiring import Stage, singleton
 
 
 class ReadLastVersion(Stage):
-    """In: the `Plan`. Out: tables of `index.EARLIER`, or none for a first version."""
+    """Takes the `Plan`, and gives tables of `index.EARLIER` with a row for each image of the last version, if any."""
 
     def expand(self, plan: beam.PCollection) -> beam.PCollection:
         return (

@@ -1,4 +1,4 @@
-"""Stage: write the shards and their index."""
+"""The stage that writes the shards and their index."""
 
 from typing import Any
 
@@ -11,7 +11,10 @@ from transforms.wiring import GroupRows, Redistribute, Stage, singleton, unpacki
 
 
 class WriteShards(Stage):
-    """In: examples, as tables of `rows.PACKED`. Out: a `sharding.Shard` for each shard written."""
+    """Takes the examples as tables of `rows.PACKED`, and gives a `Shard` for each shard that it has written.
+
+    `outline` is what `CheckDataset` gives.
+    """
 
     def __init__(self, plan: beam.PCollection, outline: beam.PCollection) -> None:
         super().__init__()

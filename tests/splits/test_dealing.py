@@ -41,13 +41,13 @@ def deal(examples, splits, cell_rows=1000, multi_label=False, **options):
     grouping = {"labels": "t.csv", "group_column": "g"} if any(group for *_, group in examples) else {}
     config = BuildConfig(input="in", output="out", splits=splits, **grouping, **options)
     source = FolderSource(root="in", multi_label=multi_label, classes=("a", "b") if multi_label and grouping else ())
-    contents = specify(ListingSummary.of(table), config, source)
-    plan = Plan(**vars(contents), claim=None, replaces=None, last=None)
+    spec = specify(ListingSummary.of(table), config, source)
+    plan = Plan(**vars(spec), claim=None, replaces=None, last=None)
     examined = duplicates.examine(table, None, plan)
     with mock.patch.object(dealing, "CELL_ROWS", cell_rows):
         table = dealing.prepare(examined.kept, plan, duplicates.join_groups(examined.links))
     for mixed in (True, False):
-        quotas = dealing.share_out(dealing.Demand.of(table, plan, mixed), plan)
+        quotas = dealing.share_out(dealing.PoolCounts.of(table, plan, mixed), plan)
         cells = rows.by_cell(table, rows.array(table["cell"]))
         table = pa.concat_tables(dealing.deal(cell, plan, quotas, mixed) for _, cell in cells)
     by_key = dict(zip(map(int, table["key"].to_pylist()), table["split"].to_pylist(), strict=True))

@@ -1,4 +1,4 @@
-"""The options of a build once they are parsed, in groups. Each part of the job is given only the group that it needs."""
+"""The options of a build once they are parsed, in groups. A part of the job is given only the group that it needs."""
 
 from dataclasses import dataclass
 

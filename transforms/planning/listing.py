@@ -4,21 +4,26 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Self
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from transforms.core import rows as rowlib
 from transforms.core.rows import IGNORED
-from transforms.core.totals import Rejects, Total, counter
+from transforms.core.totals import SAMPLE, Rejects, Total, counter, sample
 
 
 @dataclass
 class ListingSummary(Total):
+    """Counts of the listed images, by split and by class, and a digest by which a changed input is noticed."""
+
     digest: int = 0  # a sum of the rows' hashes, which their order cannot change
     examples: Counter[str] = counter()  # by split
     labels: Counter[tuple[str, str]] = counter()  # by (split, class)
     unlabelled: Counter[str] = counter()  # by split
     ungrouped: int = 0
+    not_one_label: list[str] = sample()  # keys whose list of labels is empty or has several
+    repeated_label: list[str] = sample()  # keys whose list holds a class twice, or a null
     rejected_labels: Counter[str] = counter()
     rejects: Rejects = field(default_factory=Rejects)
     ignored: Counter[str] = counter()  # by kind of file
@@ -30,6 +35,8 @@ class ListingSummary(Total):
         listing = cls(
             digest=sum(rowlib.hashes(_identities(found)).tolist()),
             ungrouped=usable["group"].null_count,
+            not_one_label=_first_keys(usable.filter(pc.not_equal(pc.list_value_length(usable["labels"]), 1))),
+            repeated_label=_first_keys(usable.take(_rows_with_repeats(usable["labels"].combine_chunks()))),
             rejected_labels=Counter(rowlib.value_counts(pc.list_flatten(rejected["labels"]))),
             rejects=Rejects.of(rejected),
             ignored=Counter(rowlib.value_counts(listed["detail"].filter(pc.equal(listed["reason"], IGNORED)))),
@@ -47,6 +54,17 @@ class ListingSummary(Total):
 
     def classes(self) -> set[str]:
         return {name for _, name in self.labels} | set(self.rejected_labels)
+
+
+def _first_keys(rows: pa.Table) -> list[str]:
+    return sorted(map(rowlib.text, rows["key"].take(pc.sort_indices(rows["key"])[:SAMPLE]).to_pylist()))
+
+
+def _rows_with_repeats(labels: pa.ListArray) -> np.ndarray:
+    ids = rowlib.array(labels.flatten().dictionary_encode().indices.fill_null(-1)).astype(np.int64)
+    owners = np.repeat(np.arange(len(labels)), rowlib.array(pc.list_value_length(labels).fill_null(0)))
+    pairs, counts = np.unique(owners << 32 | ids + 1, return_counts=True)
+    return np.unique(np.r_[pairs[counts > 1] >> 32, owners[ids < 0]])
 
 
 def _identities(rows: pa.Table) -> list[bytes]:

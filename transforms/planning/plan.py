@@ -1,4 +1,4 @@
-"""The gate's logic: whether to build, where, and on which earlier version."""
+"""Deciding whether there is anything to build, where it goes, and which earlier version it follows."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -17,10 +17,12 @@ from transforms.sources.base import ContainerSource, Source
 
 @dataclass(frozen=True)
 class LastVersion:
+    """The newest finished version, and what the next one can take from it."""
+
     name: str
     examples: int
     has_our_pixels: bool  # its shards can stand in for packs
-    pins_splits: bool
+    pins_splits: bool  # it was divided by the same options, so its images keep their splits
 
 
 @dataclass(frozen=True)

@@ -78,6 +78,12 @@ def specify(
     if not listing.found:
         ignored = f" Ignored: {describe_counts(listing.ignored)}." if listing.ignored else ""
         raise InputError(f"--input {config.input} holds no images.{ignored} Check the path, and --exclude if given.")
+    if unfit := listing.repeated_label or (not source.multi_label and listing.not_one_label):
+        wanted = "each class at most once" if source.multi_label else "exactly one class"
+        raise InputError(
+            f"The labels of {some(unfit)} cannot be stored: in this dataset a row's labels are null, or a list of "
+            f"{wanted}. Correct the step that changes them."
+        )
     renamed = config.splitting.renamed
     _require_known("split_map", renamed, listing.examples)
     source_splits: Counter[str] = Counter()

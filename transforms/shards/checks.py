@@ -1,6 +1,5 @@
 """The checks that come between decoding and the first change to a dataset's files."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,10 +8,9 @@ import numpy as np
 from transforms.core.totals import ClassCounts, Rejects
 from transforms.dataset import manifest as manifests
 from transforms.dataset.statistics import normalizer
-from transforms.errors import InputError, JobError, counted, some
+from transforms.errors import InputError, JobError
 from transforms.planning.plan import Plan, require_few_rejects
 from transforms.shards.example_totals import ExampleTotals
-from transforms.sources.files import EXCLUDED, FileSource
 from transforms.splits.duplicates import DuplicateTotals
 
 _LEAST_FRESH = 100  # fewer new images than this say little about their quality
@@ -24,7 +22,7 @@ class CheckedDataset:
 
     plan: Plan
     example_totals: ExampleTotals
-    findings: DuplicateTotals
+    duplicates: DuplicateTotals
     rejects: Rejects
     counts: dict[str, ClassCounts]  # by split, hidden labels included
     starts: dict[str, np.ndarray]  # for each split, its examples before each order cell, and then its size
@@ -60,22 +58,22 @@ class CheckedDataset:
         return {**normalizer(mode, self.pixel_summary(plan.stats_split), plan.pixels.channels), **measured}
 
     def changes(self) -> dict[str, int] | None:
-        return self.findings.changes.summary(self.plan.last.examples, self.written) if self.plan.last else None
+        return self.duplicates.changes.summary(self.plan.last.examples, self.written) if self.plan.last else None
 
 
 def check(
     plan: Plan,
     example_totals: ExampleTotals,
-    findings: DuplicateTotals,
+    duplicates: DuplicateTotals,
     rejects: Rejects,
     counts: dict[str, ClassCounts],
 ) -> CheckedDataset:
     cells = range(1 << plan.cell_bits)
     starts = {split: np.cumsum([0, *(example_totals.examples[split, cell] for cell in cells)]) for split in plan.splits}
     checked = CheckedDataset(
-        plan, example_totals, findings, rejects, {s: counts.get(s, ClassCounts()) for s in plan.splits}, starts
+        plan, example_totals, duplicates, rejects, {s: counts.get(s, ClassCounts()) for s in plan.splits}, starts
     )
-    accounted = sum(map(checked.examples, starts)) + rejects.count + findings.dropped
+    accounted = sum(map(checked.examples, starts)) + rejects.count + duplicates.dropped
     if accounted != plan.listing.found:
         raise JobError(
             f"{plan.listing.found:,} images were listed but {accounted:,} came through, so the runner or an added step "
@@ -94,13 +92,13 @@ def check(
 
 def _check_version(checked: CheckedDataset, before: int) -> None:
     limits, rejected = checked.plan.limits, checked.rejects.fresh
-    fresh = checked.findings.fresh + rejected
+    fresh = checked.duplicates.fresh + rejected
     if fresh >= _LEAST_FRESH and limits.rejected.passed_by(rejected, fresh):
         raise JobError(
             f"{rejected:,} of the {fresh:,} new images are rejected, more than --max_rejected {limits.rejected}. "
             "No version is published. Mend or --exclude them, or raise --max_rejected."
         )
-    removed = checked.findings.changes.summary(before, checked.written)["removed"]
+    removed = checked.duplicates.changes.summary(before, checked.written)["removed"]
     if limits.shrink.passed_by(removed, before):
         raise JobError(
             f"{removed:,} of the last version's {before:,} examples are gone, more than --max_shrink "
@@ -118,44 +116,3 @@ def _check_counted_shares(checked: CheckedDataset) -> None:
                     f"{share} cannot be met for the class {name!r}: identical images stay together, which gives "
                     f"{got}. Add --duplicates drop."
                 )
-
-
-def warnings(checked: CheckedDataset) -> Iterator[str]:
-    plan, findings = checked.plan, checked.findings
-    present = ClassCounts.merged(checked.counts.values()).present
-    listed = plan.listing.classes()
-    if lost := [name for name in plan.classes if not present[name] and name in listed]:
-        yield f"Every image of the class {some(lost)} was rejected or dropped."
-    if empty := [name for name in plan.classes if not present[name] and name not in listed]:
-        yield f"The class {some(empty)} has no image."
-    moved = [(name, at) for at, name in enumerate(plan.classes) if name != str(at)]
-    if moved and not plan.options["classes"] and all(name.isdecimal() for name in plan.classes):
-        yield f"The classes are numbers, but not their own ids: the class {moved[0][0]} has the id {moved[0][1]}."
-    if not plan.classes:
-        yield "No image has a label, so every label is -1."
-    if len(plan.classes) == 1 and not plan.source.multi_label:
-        yield f"There is only one class, {plan.classes[0]!r}. Should --input be that folder, or --layout be flat?"
-    if checked.example_totals.enlarged * 2 > checked.written:
-        yield f"Most images ({checked.example_totals.enlarged:,} of {checked.written:,}) were enlarged. Try a smaller --size."
-    if bare := [split for split in plan.splits if not checked.examples(split)]:
-        yield f"The split {some(bare)} has no example."
-    for split, count in sorted(plan.listing.unlabelled.items()):
-        if 0 < count < plan.listing.examples[split]:
-            yield f"{count:,} images of the source's split {split!r} have no label, and are written with -1."
-    if plan.splitting.group_column and plan.listing.ungrouped:
-        yield f"{plan.listing.ungrouped:,} images have a blank {plan.splitting.group_column!r}, and are dealt one by one."
-    if plan.options["exclude"] and isinstance(plan.source, FileSource) and not plan.listing.ignored[EXCLUDED]:
-        yield "--exclude matched no file. Its globs are over paths relative to --input."
-    if plan.last and plan.splitting.shares and not plan.last.pins_splits:
-        yield f"The splits were dealt afresh, because their options differ from those of {plan.last.name}."
-    see = f"see {manifests.DUPLICATES}"
-    if findings.label_conflicts:
-        yield f"Identical images carry different labels in {counted(findings.label_conflicts, 'case')}: {see}."
-    if findings.leaks:
-        verb = "lay" if findings.dropped else "leak"
-        yield f"Identical images {verb} across the source's splits in {counted(findings.leaks, 'case')}: {see}."
-    if checked.example_totals.divided:
-        yield (
-            f"{checked.example_totals.divided:,} examples keep their split from the last version, although their group or an "
-            "identical image is in another. To divide afresh, build into a new folder."
-        )

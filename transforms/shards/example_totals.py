@@ -21,6 +21,8 @@ _PAIRED_CLASSES = 20  # the commonest, whose co-occurrence is counted
 
 @dataclass
 class ExampleTotals(Total):
+    """Counts and pixel statistics of the examples. The checks, the manifest and the report are made from them."""
+
     examples: Counter[tuple[str, int]] = counter()  # by (split, order cell)
     pixels: Counter[str] = counter()  # by split
     sums: Counter[tuple[str, int, int]] = counter()  # by (split, 0 for values or 1 for their squares, channel)
@@ -29,7 +31,7 @@ class ExampleTotals(Total):
     source_sides: Counter[int] = counter()  # by the power of two that the source's shorter side reaches
     stored_bytes: int = 0  # of the encoded images
     enlarged: int = 0
-    divided: int = 0
+    divided: int = 0  # examples that keep a split which the rest of their group or their twin does not have
     together: Counter[tuple[int, int]] = counter()  # by two class ids
     samples: Samples = field(default_factory=Samples)
 
@@ -39,7 +41,7 @@ class ExampleTotals(Total):
         steps = 1 << np.log2(shorter).astype(np.int64)
         owners, ids = rowlib.class_ids(rows, plan.classes, none=-1)
         ids[rowlib.array(pc.is_in(rows["split"], pa.array(plan.splitting.hidden, pa.string())))[owners]] = -1
-        example_totals = cls(
+        totals = cls(
             sides=Counter(
                 (name, side) for name in ("width", "height") for side in pc.min_max(rows[name]).as_py().values()
             ),
@@ -52,20 +54,16 @@ class ExampleTotals(Total):
         )
         for split, part in rowlib.by_value(rows.select(["split", "order", "width", "height", "pixel_sums"]), "split"):
             cells = rowlib.value_counts(pa.array(order_cells(part, plan)))
-            example_totals.examples.update({(split, cell): count for cell, count in cells.items()})
-            example_totals.pixels[split] = int(
-                rowlib.array(part["width"]).astype(np.int64) @ rowlib.array(part["height"])
-            )
+            totals.examples.update({(split, cell): count for cell, count in cells.items()})
+            totals.pixels[split] = int(rowlib.array(part["width"]).astype(np.int64) @ rowlib.array(part["height"]))
             figures = rowlib.array(pc.list_flatten(part["pixel_sums"])).reshape(len(part), len(FIGURES), -1)
             for channel, (sums, squares, least, greatest) in enumerate(figures.T):
-                example_totals.sums[split, 0, channel], example_totals.sums[split, 1, channel] = (
+                totals.sums[split, 0, channel], totals.sums[split, 1, channel] = (
                     int(sums.sum()),
                     int(squares.sum()),
                 )
-                example_totals.extremes.update(
-                    [(split, channel, int(least.min())), (split, channel, int(greatest.max()))]
-                )
-        return example_totals
+                totals.extremes.update([(split, channel, int(least.min())), (split, channel, int(greatest.max()))])
+        return totals
 
     def side(self, name: str) -> int | None:
         """The width or height that every example has, if there is one."""

@@ -12,8 +12,9 @@ from transforms.core.totals import ClassCounts
 from transforms.dataset import index, report, statistics
 from transforms.dataset import manifest as manifests
 from transforms.dataset.manifest import Manifest
-from transforms.shards import checks, contact_sheets
+from transforms.shards import contact_sheets
 from transforms.shards.checks import CheckedDataset
+from transforms.shards.warnings import dataset_warnings
 
 _SORTED_LINES = 500_000  # a longer list is streamed, in sorted runs of this many
 
@@ -64,7 +65,7 @@ def manifest(
     checked: CheckedDataset, shards: dict[str, list[dict[str, Any]]], earlier_stats: dict[str, Any] | None
 ) -> Manifest:
     """All but its `files`."""
-    plan, findings = checked.plan, checked.findings
+    plan, duplicates = checked.plan, checked.duplicates
     return {
         "format_version": manifests.FORMAT_VERSION,
         "classes": list(plan.classes),
@@ -80,17 +81,17 @@ def manifest(
             "found": plan.listing.found,
             "written": checked.written,
             "rejected": checked.rejects.count,
-            "duplicates_dropped": findings.dropped,
+            "duplicates_dropped": duplicates.dropped,
             "ignored": plan.listing.ignored.total(),
         },
         "rejected": dict(sorted(checked.rejects.reasons.items())),
         "ignored": dict(sorted(plan.listing.ignored.items(), key=lambda item: (-item[1], item[0]))[:20]),
-        "duplicates": {name: getattr(findings, name) for name in ("sets", "copies", "label_conflicts", "leaks")},
+        "duplicates": {name: getattr(duplicates, name) for name in ("sets", "copies", "label_conflicts", "leaks")},
         "changes": _changes(checked, earlier_stats) if earlier_stats else None,
-        "warnings": list(checks.warnings(checked)),
+        "warnings": list(dataset_warnings(checked)),
         "run": {
-            "decoded": checked.written + findings.dropped - findings.reused,
-            "reused": findings.reused,
+            "decoded": checked.written + duplicates.dropped - duplicates.reused,
+            "reused": duplicates.reused,
             "id": plan.claim.id,
         },
         "options": plan.options,
@@ -106,7 +107,7 @@ def report_page(checked: CheckedDataset, manifest: Manifest, stats: dict[str, An
         source_sides=example_totals.source_sides,
         enlarged=example_totals.enlarged,
         rejects=checked.rejects.first,
-        duplicates=[json.loads(entry) for _, entry in checked.findings.first],
+        duplicates=[json.loads(entry) for _, entry in checked.duplicates.first],
         together=example_totals.together,
     )
     return report.render(manifest, stats, extras)

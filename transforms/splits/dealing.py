@@ -25,6 +25,16 @@ from transforms.planning.quotas import apportion, require_enough, targets
 CELL_ROWS = 32_768  # small strata share a cell, and a larger one is cut into hash cells
 _REFINEMENTS = 4
 
+# The columns that `prepare` adds to `rows.PACKED`.
+DEALING = pa.schema(
+    [
+        ("pool", pa.bool_()),  # whether the row comes from the source's `train`, which is the split that is divided
+        ("unit", pa.uint64()),  # a seeded hash that the rows of one unit share
+        ("mixed", pa.bool_()),  # whether its unit has several classes
+        ("cell", pa.int64()),  # the rows of one cell are dealt by one worker
+        ("divided", pa.bool_()),  # whether it is pinned to another split than the rest of its unit
+    ]
+)
 Quotas = dict[tuple[int, int], list[int]]  # by (cell, class): examples for each split
 
 
@@ -97,7 +107,7 @@ def prepare(rows: pa.Table, plan: Plan, joined: dict[str, str]) -> pa.Table:
     np.minimum.at(unit_pin, unit_of, pins)
     pins = np.where(pins < len(names), pins, unit_pin[unit_of])
     return rowlib.with_columns(
-        rows,
+        rowlib.conform(rows, pa.unify_schemas([rows.schema, DEALING])),
         split=pc.if_else(pool, names.take(pa.array(pins, mask=pins == len(names))), rows["split"]),
         pool=pool,
         unit=units,
@@ -119,8 +129,8 @@ def _count_pairs(first: np.ndarray, second: np.ndarray) -> Counter[tuple[int, in
 
 
 @dataclass
-class Demand(Total):
-    """Labels in the pool, before a round."""
+class PoolCounts(Total):
+    """How many labels of the pool have a split before a round of dealing, and how many get one in it."""
 
     placed: Counter[tuple[int, int]] = counter()  # by (class, split), or by (class, the number of splits) when free
     due: Counter[tuple[int, int]] = counter()  # by (cell, class): those to be dealt in this round
@@ -136,18 +146,18 @@ class Demand(Total):
         )
 
 
-def share_out(demand: Demand, plan: Plan) -> Quotas:
+def share_out(counts: PoolCounts, plan: Plan) -> Quotas:
     """Gives each cell in turn its part of what each class still needs, so that the parts add up exactly."""
     shares = plan.splitting.shares
     placed = np.zeros((len(plan.classes) + 1, len(shares) + 1), np.int64)
-    for place, count in demand.placed.items():
+    for place, count in counts.placed.items():
         placed[place] = count
     totals = placed.sum(axis=1).tolist()
     for name, total in zip(plan.classes, totals, strict=False):
         if total or not plan.last:
             require_enough(name, total, shares)
     needed, quotas = targets(totals, shares) - placed[:, :-1], {}
-    for (cell, class_id), count in sorted(demand.due.items()):
+    for (cell, class_id), count in sorted(counts.due.items()):
         part = apportion(count, needed[class_id])
         needed[class_id] -= part
         quotas[cell, class_id] = part.tolist()

@@ -17,6 +17,8 @@ from transforms.versions import last_version
 
 @dataclass
 class DuplicateTotals(Total):
+    """Counts of the sets of identical images, and the first few sets for the report."""
+
     sets: int = 0
     copies: int = 0  # images beyond the first of each set
     dropped: int = 0
@@ -29,12 +31,12 @@ class DuplicateTotals(Total):
     changes: last_version.Changes = field(default_factory=last_version.Changes)
 
 
-class Examined(NamedTuple):
+class DuplicatesOfCell(NamedTuple):
     kept: pa.Table
     dropped: pa.Table
     sets: list[dict[str, Any]]  # as duplicates.jsonl holds them
     links: list[tuple[str, ...]]  # groups that share an image
-    findings: DuplicateTotals
+    totals: DuplicateTotals
 
 
 def content_cells(rows: pa.Table, plan: Plan) -> np.ndarray:
@@ -51,9 +53,12 @@ def identical_sets(rows: pa.Table) -> list[np.ndarray]:
     return [order[start:end] for start, end in zip(starts[several], ends[several], strict=True)]
 
 
-def examine(rows: pa.Table, earlier: pa.Table | None, plan: Plan) -> Examined:
-    """All the rows of one content cell, and the last version's examples in that cell."""
-    findings = DuplicateTotals(reused=count_true(rows["reused"]), fresh=count_true(rows["fresh"]))
+def examine(rows: pa.Table, earlier: pa.Table | None, plan: Plan) -> DuplicatesOfCell:
+    """Finds the identical images among `rows`, which are all that have a content hash in one range.
+
+    `earlier` holds the last version's examples in that range.
+    """
+    totals = DuplicateTotals(reused=count_true(rows["reused"]), fresh=count_true(rows["fresh"]))
     was_written = rows["last_split"].is_valid()
     if earlier is not None:
         rows = last_version.recall_by_content(rows, earlier)
@@ -66,17 +71,17 @@ def examine(rows: pa.Table, earlier: pa.Table | None, plan: Plan) -> Examined:
         first, *others = sorted(found.tolist(), key=lambda at: _preference(details[at]))
         drop[others] = plan.splitting.drops_duplicates
         copies = [details[at] for at in (first, *others)]
-        sets.append(_report(copies, findings, plan))
+        sets.append(_report(copies, totals, plan))
         if len(groups := {copy["group"] for copy in copies} - {None}) > 1:
             links.append(tuple(sorted(groups)))
-    findings.first = sorted(findings.first)[:SAMPLE]
-    findings.dropped = int(drop.sum())
+    totals.first = sorted(totals.first)[:SAMPLE]
+    totals.dropped = int(drop.sum())
     if members and plan.splitting.group_column:
         rows = _share_groups(rows)
-    kept, dropped = (rows.filter(~drop), rows.filter(drop)) if findings.dropped else (rows, rows.slice(0, 0))
+    kept, dropped = (rows.filter(~drop), rows.filter(drop)) if totals.dropped else (rows, rows.slice(0, 0))
     if plan.last:
-        findings.changes = last_version.compare(kept, last_version.NO_ROWS if earlier is None else earlier)
-    return Examined(kept, rowlib.with_columns(dropped, reason=last_version.DUPLICATE), sets, links, findings)
+        totals.changes = last_version.compare(kept, last_version.NO_ROWS if earlier is None else earlier)
+    return DuplicatesOfCell(kept, rowlib.with_columns(dropped, reason=last_version.DUPLICATE), sets, links, totals)
 
 
 def _preference(copy: dict[str, Any]) -> tuple[Any, ...]:
@@ -84,7 +89,7 @@ def _preference(copy: dict[str, Any]) -> tuple[Any, ...]:
     return copy["split"] == TRAIN, copy["labels"] is None, not copy["was_written"], copy["key"]
 
 
-def _report(copies: list[dict[str, Any]], findings: DuplicateTotals, plan: Plan) -> dict[str, Any]:
+def _report(copies: list[dict[str, Any]], totals: DuplicateTotals, plan: Plan) -> dict[str, Any]:
     labels = {tuple(copy["labels"]) for copy in copies if copy["labels"] is not None}
     entry = {
         "keys": [rowlib.text(copy["key"]) for copy in copies],
@@ -94,14 +99,12 @@ def _report(copies: list[dict[str, Any]], findings: DuplicateTotals, plan: Plan)
         "leak": len({copy["split"] for copy in copies}) > 1,
         "dropped": len(copies) - 1 if plan.splitting.drops_duplicates else 0,
     }
-    findings.sets += 1
-    findings.copies += len(copies) - 1
-    findings.label_conflicts += len(labels) > 1
-    findings.leaks += bool(entry["leak"])
+    totals.sets += 1
+    totals.copies += len(copies) - 1
+    totals.label_conflicts += len(labels) > 1
+    totals.leaks += bool(entry["leak"])
     brief = {name: value[:4] if isinstance(value, list) else value for name, value in entry.items()}
-    findings.first.append(
-        (not (entry["label_conflict"] or entry["leak"]), json.dumps({**brief, "copies": len(copies)}))
-    )
+    totals.first.append((not (entry["label_conflict"] or entry["leak"]), json.dumps({**brief, "copies": len(copies)})))
     return entry
 
 

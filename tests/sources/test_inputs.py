@@ -17,7 +17,7 @@ from tests.support import keys, labels, manifest, noise, put, rejected, saved, w
 from tests.table_cases import table_cases
 from transforms.errors import InputError
 from transforms.images.options import MAX_FILE_BYTES
-from transforms.sources import labelled_files
+from transforms.sources import table_labels
 from transforms.sources.detect import open_source
 
 TINY = ("--size", "8", "--max_rejected", "100%")
@@ -42,8 +42,8 @@ def test_awkward_images(tmp_path, out, command):
 def matched(images, table, **options):
     """The listing's rows, by key, without a pipeline."""
     source = open_source(BuildConfig(input=images, output=images.parent / "out", labels=table, **options))
-    (files,), (table_rows,) = source.scan((), None), source.read_rows()
-    return {row["key"].decode(): row for row in labelled_files.match(files, table_rows, source).to_pylist()}
+    (files,), (table_rows,) = source.scan((), None), source.label_table.read_rows()
+    return {row["key"].decode(): row for row in table_labels.match(files, table_rows, source.label_table).to_pylist()}
 
 
 @pytest.mark.parametrize("name", table_cases())

@@ -1,44 +1,79 @@
-"""What every source of images offers."""
+"""What every source of images offers to the stages of a build."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
 
 from transforms.images.options import PixelOptions
+from transforms.sources.table_labels import LabelTable
 from transforms.storage import Billing
 
 
 @dataclass(frozen=True, kw_only=True)
 class Source(ABC):
-    """Small and picklable: it is made by the launcher and travels in the pipeline's graph."""
+    """Lists images and reads them. The launcher makes it and it travels in the graph, so it is small and picklable.
+
+    A source either labels its own rows, or lists bare files, which a `layout` or a `label_table` then labels.
+    """
+
+    labels_itself: ClassVar[bool] = False  # its rows are listed with their labels and splits
+    lists_packs: ClassVar[bool] = False  # each listed table is read as it is, and not regrouped in shuffled order
+    can_reuse_pixels: ClassVar[bool] = True  # an unchanged image may be copied from the dataset's last version
+    lists_excluded: ClassVar[bool] = True  # all that --exclude matches gets a row, so no such row means no match
 
     root: str
     multi_label: bool = False
     classes: tuple[str, ...] = ()  # those known before listing, in their own order
     defaults: PixelOptions = field(default_factory=PixelOptions)
     billing: Billing | None = None
+    layout: str | None = None  # the value of --layout, when the names of folders give the labels
+    label_table: LabelTable | None = None
+
+    @abstractmethod
+    def scan_budgets(self) -> tuple[int | None, ...]:
+        """Returns, for each round of the listing, about how many rows a task lists before it hands on the rest.
+
+        The last is None, which sets no limit. A round with a budget of 0 only divides the work.
+        """
+
+    @abstractmethod
+    def scan(self, task: Any, budget: int | None) -> Iterator[Any]:
+        """Yields tables of `rows.LISTED`, and picklable tasks for the next round. The first task is `()`."""
 
     @abstractmethod
     def read(self, rows: pa.Table) -> Iterator[bytes | np.ndarray]:
-        """For each of these listed rows in turn, a file's bytes or (height, width, 1 or 3) uint8 pixels."""
+        """Yields, for each listed row in turn, a file's bytes or uint8 pixels of shape (height, width, 1 or 3)."""
 
-    @abstractmethod
+    def is_worth_helpers(self) -> bool:
+        """Says whether there may be work enough to pay for starting helper processes."""
+        return True
+
     def describe(self) -> list[str]:
-        """Lines for --preview."""
+        """Returns the lines that tell --preview how the input is read."""
+        return self.label_table.table.describe() if self.label_table else []
 
 
 @dataclass(frozen=True, kw_only=True)
 class ContainerSource(Source):
-    """Many images in each of a few files. They are read in ranges, in the order in which they lie."""
+    """A source with many labelled images in each of a few files. They are read in ranges, in the order they lie."""
+
+    labels_itself = lists_packs = True
+    can_reuse_pixels = lists_excluded = False
 
     @abstractmethod
     def parts(self) -> Iterator[Any]:
-        """Picklable pieces of the listing, which can be listed in parallel."""
+        """Yields picklable pieces of the source, which can be listed in parallel."""
 
     @abstractmethod
     def list_part(self, part: Any) -> Iterator[pa.Table]:
-        """Tables of `rows.LISTED`, each of neighbours in one file. Each table becomes one pack."""
+        """Yields tables of `rows.LISTED`, each of neighbours in one file. Each table becomes one pack."""
+
+    def scan_budgets(self) -> tuple[int | None, ...]:
+        return 0, None
+
+    def scan(self, task: Any, budget: int | None) -> Iterator[Any]:
+        return self.parts() if budget == 0 else self.list_part(task)

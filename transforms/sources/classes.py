@@ -1,18 +1,19 @@
-"""The order of classes."""
+"""Puts classes in order, which gives them their ids."""
 
-import codecs
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
 from transforms import storage
 from transforms.core import values
 from transforms.errors import InputError, some
+from transforms.sources.text import find_encoding
 
 
 def sort_classes(names: Iterable[str]) -> tuple[str, ...]:
-    """By value when all are integers, else by code point."""
+    """Sorts names by value when all are integers, and otherwise by code point."""
     ordered = sorted(names)
     if all(re.fullmatch(r"-?[0-9]{1,100}", name) for name in ordered):
         ordered.sort(key=int)
@@ -20,13 +21,13 @@ def sort_classes(names: Iterable[str]) -> tuple[str, ...]:
 
 
 def asked_classes(option: str | Sequence[str] | None) -> tuple[str, ...]:
-    """The names that --classes gives, as a list or as a file with one a line."""
+    """Returns the names that --classes gives, as a list or as a file with one a line."""
     if option is None:
         return ()
     listed = option
     if isinstance(option, str):
         if ("," not in option or "/" in option[:200]) and len(option) < 256 and storage.stat(option):
-            listed = _decode(storage.read(option)).splitlines()
+            listed = _read_text(option).splitlines()
             listed = listed[0] if len(listed) == 1 else listed
         elif "," not in option and (option.endswith(".txt") or "/" in option):
             raise InputError(f"--classes {option} is not a file. Give a file with a name a line, or a comma list.")
@@ -38,8 +39,9 @@ def asked_classes(option: str | Sequence[str] | None) -> tuple[str, ...]:
     return names
 
 
-def _decode(data: bytes) -> str:
-    try:
-        return data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", "replace")
+def _read_text(path: str) -> str:
+    data = storage.read(path)
+    with suppress(UnicodeDecodeError):  # The file may be cut short inside a character.
+        if encoding := find_encoding(data):
+            return data.decode(encoding)
+    raise InputError(f"--classes {path} is damaged or is not text. Save it as UTF-8, with a name a line.")

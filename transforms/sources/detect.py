@@ -1,4 +1,4 @@
-"""Recognising what --input is."""
+"""Turns the options of a build into its source. No other module of this package sees the whole config."""
 
 import functools
 from dataclasses import replace
@@ -7,17 +7,16 @@ from transforms import storage
 from transforms.config.build import BuildConfig
 from transforms.core import values
 from transforms.errors import InputError, JobError, some
-from transforms.sources import prepare_tfds
+from transforms.sources import prepare_tfds, recognise
 from transforms.sources.base import Source
 from transforms.sources.classes import asked_classes, sort_classes
-from transforms.sources.containers import recognise
 from transforms.sources.containers.request import Request
-from transforms.sources.files import require_outside
-from transforms.sources.folders import FolderSource
-from transforms.sources.labelled_files import TableSource
+from transforms.sources.files import Exclusions
+from transforms.sources.folders import FolderSource, require_outside
+from transforms.sources.table_labels import LabelTable
 from transforms.sources.tables import TableOptions, inspect_table
 
-_GLANCE = 1000  # entries of the top folder
+_FIRST_LOOK = 1000  # entries of the top folder
 _OWN_LABELS = "to an array or TFRecord source, which has its own labels and splits"
 
 
@@ -25,14 +24,15 @@ def open_source(config: BuildConfig) -> Source:
     """Looks at the input briefly, without listing it all. Raises `InputError` if it cannot be used."""
     try:
         classes = asked_classes(config.classes)
-        source = _detect(config, classes)
+        source = _with_labels(_open(config, classes), config)
         billing = storage.bill(config.billing_project, [source.root, config.labels])
         return replace(source, classes=classes or source.classes, billing=billing)
     except JobError as error:
         raise InputError(str(error)) from None
 
 
-def _detect(config: BuildConfig, classes: tuple[str, ...]) -> Source:
+def _open(config: BuildConfig, classes: tuple[str, ...]) -> Source:
+    """Returns what lists and reads the input's images, whether or not it has labels for them."""
     root = config.input
     if root.startswith(prepare_tfds.PREFIX):
         config.refuse(["layout", "labels"], _OWN_LABELS)  # before a download, which may take hours
@@ -41,33 +41,16 @@ def _detect(config: BuildConfig, classes: tuple[str, ...]) -> Source:
     require_outside(config.output, root)
     if storage.is_inside(root, config.output):
         raise InputError(f"--input {root} is inside --output, where a build may delete it. Use another --output.")
-    entries = storage.children(root, _GLANCE)
+    entries = storage.children(root, _FIRST_LOOK)
     file = None if entries else storage.stat(root)
     if not entries and not file:
         hint = " It is a literal path, never a glob." if "*" in root else ""
         raise InputError(f"--input {root} does not exist or is empty. Give a folder that holds images.{hint}")
-    if source := _container(config, root, classes, file, entries):
-        return source
-    if file:
-        raise InputError(
-            f"--input {root} is a file, and not an array or TFRecord source. Give the folder of images; "
-            "a table of labels is --labels."
-        )
-    config.refuse(["image_feature"], "to a folder of images")
-    if config.labels:
-        return _with_table(config, config.labels)
-    config.refuse(["label_columns"], "to a folder of images without --labels")
-    return FolderSource(root=root, output=config.output, exclude=tuple(config.exclude), layout=config.layout)
-
-
-def _container(
-    config: BuildConfig, root: str, classes: tuple[str, ...], file: storage.Entry | None, entries: list[storage.Entry]
-) -> Source | None:
     labels = () if config.labels else values.names(config.label_columns or "")
     request = Request(
         root=root,
         is_file=file is not None,
-        exclude=tuple(config.exclude),
+        exclusions=Exclusions(root, tuple(config.exclude)),
         label=labels[0] if labels else None,
         image=config.image_feature,
         classes=classes,
@@ -75,14 +58,29 @@ def _container(
         background=values.colour(config.background),
     )
     source = recognise.from_file(request, file) if file else recognise.from_folder(request, entries)
-    if source:
+    if file and not source:
+        raise InputError(
+            f"--input {root} is a file, and not an array or TFRecord source. Give the folder of images; "
+            "a table of labels is --labels."
+        )
+    return source or FolderSource(root=root, output=config.output, exclusions=request.exclusions)
+
+
+def _with_labels(source: Source, config: BuildConfig) -> Source:
+    """Settles where the labels come from, and refuses the options that do not apply there."""
+    if source.labels_itself:
         config.refuse(["layout", "labels"], _OWN_LABELS)
-        if len(labels) > 1:
+        if len(labels := values.names(config.label_columns or "")) > 1:
             raise InputError(f"--label_columns takes one name for an array or TFRecord source, not {some(labels)}.")
-    return source
+        return source
+    config.refuse(["image_feature"], "to a folder of images")
+    if config.labels:
+        return _with_table(source, config, config.labels)
+    config.refuse(["label_columns"], "to a folder of images without --labels")
+    return replace(source, layout=config.layout)
 
 
-def _with_table(config: BuildConfig, path: str) -> TableSource:
+def _with_table(source: Source, config: BuildConfig, path: str) -> Source:
     entry = storage.stat(path)
     if entry is None:
         raise InputError(f"--labels {path} is not a file. Give the path of a label table.")
@@ -94,14 +92,10 @@ def _with_table(config: BuildConfig, path: str) -> TableSource:
         label_separator=config.label_separator,
         label_values=config.label_values,
     )
-    table = inspect_table(functools.partial(storage.open_read, path, entry.stamp), path, options)
-    return TableSource(
-        root=config.input,
-        output=config.output,
-        exclude=tuple(config.exclude),
-        table_path=path,
-        table_file=entry,
-        table=table,
-        multi_label=table.multi_label,
-        classes=sort_classes(table.flag_classes),
+    opener = functools.partial(storage.open_read, path, entry.stamp)
+    table = inspect_table(opener, path, options)
+    exclusions = Exclusions(source.root, tuple(config.exclude))
+    label_table = LabelTable(open=opener, size=entry.size, table=table, root=source.root, exclusions=exclusions)
+    return replace(
+        source, label_table=label_table, multi_label=table.multi_label, classes=sort_classes(table.flag_classes)
     )

@@ -1,114 +1,109 @@
-"""Labels and splits from the names of folders."""
+"""The source for a folder with a file for each image. It lists and reads the files, and knows nothing of labels."""
 
-import functools
-import unicodedata
-from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Self
+from itertools import islice
 
 import pyarrow as pa
 
+from transforms import storage
 from transforms.core import rows as rowlib
-from transforms.core.rows import IGNORED, TRAIN
-from transforms.core.totals import Total, counter
-from transforms.errors import InputError, some
-from transforms.sources.files import FileSource
+from transforms.core.rows import IGNORED
+from transforms.errors import InputError, JobError
+from transforms.images.formats import EXTENSIONS, SIGNATURE_BYTES, looks_like_image
+from transforms.sources.base import Source
+from transforms.sources.files import (
+    EXCLUDED,
+    LITTER,
+    Exclusions,
+    Verdict,
+    encode_key,
+    extension,
+    is_litter,
+    not_an_image,
+    size_verdict,
+)
 
-USUAL_SPLITS = frozenset("train training val valid validation eval dev test testing extra".split())
+_MANY_FILES, _MANY_BYTES = 256, 32 << 20  # less than this is decoded before helper processes would have started
+# Never opened: companions that come one an image, and camera raw files, where Pillow would find the thumbnail.
+_NOT_IMAGES = frozenset(b"txt json xml xmp csv tsv md yaml yml aae cr2 cr3 nef arw dng orf raf rw2 pef srw".split())
+
+
+def require_outside(output: str, folder: str) -> None:
+    if output and storage.is_inside(output, folder):
+        raise InputError(f"--output {output} is inside the input, which is never written to. Put it elsewhere.")
 
 
 @dataclass(frozen=True, kw_only=True)
-class FolderSource(FileSource):
-    layout: str = "auto"
+class FolderSource(Source):
+    """A row's key is its file's path under `root`, so it needs no locator."""
 
-    def describe(self) -> list[str]:
-        return []
+    output: str = ""  # which no link in the input may lead to
+    exclusions: Exclusions = Exclusions()
 
+    def path(self, key: bytes) -> str:
+        return f"{self.root}/{key.decode('utf-8', 'surrogateescape')}"
 
-def split_named(name: str) -> str:
-    return name.lower() if name.lower() in USUAL_SPLITS else name
+    def read(self, rows: pa.Table) -> Iterator[bytes]:
+        files = zip(*(rows[name].to_pylist() for name in ("key", "size", "stamp")), strict=True)
+        return storage.overlapped(self.root, self._read_file, files, cost=lambda file: file[1])
 
+    def _read_file(self, file: tuple[bytes, int, int]) -> bytes:
+        return storage.read(self.path(file[0]), stamp=file[2])
 
-@functools.lru_cache(maxsize=1 << 16)
-def _name(folder: bytes) -> str:
-    return unicodedata.normalize("NFC", rowlib.text(folder))
+    def is_worth_helpers(self) -> bool:
+        entries = (entry for entry in storage.scan(self.root) if isinstance(entry, storage.Entry))
+        sizes = [entry.size for entry in islice(entries, _MANY_FILES)]
+        return len(sizes) == _MANY_FILES or sum(sizes) > _MANY_BYTES
 
+    def scan_budgets(self) -> tuple[int | None, ...]:
+        return (10_000, 50_000, None) if storage.is_remote(self.root) else (None,)
 
-@dataclass
-class Folders(Total):
-    """Images under each folder. Second folders are told apart only where the first may be a split."""
+    def scan(self, task: storage.ScanTask, budget: int | None) -> Iterator[pa.Table | storage.ScanTask]:
+        found = storage.scan(self.root, task, budget)
+        while batch := list(islice(found, rowlib.BATCH_ROWS)):
+            yield from (item for item in batch if not isinstance(item, storage.Entry))
+            entries = [item for item in batch if isinstance(item, storage.Entry)]
+            for link in (entry.name for entry in entries if entry.note == "folder_link"):
+                require_outside(self.output, storage.join(self.root, link))
+            if files := [entry for entry in entries if entry.note != "folder_link"]:
+                yield self._rows(files)
 
-    images: Counter[tuple[str, ...]] = counter()
-
-    @classmethod
-    def of(cls, files: pa.Table, layout: str) -> Self:
-        images: Counter[tuple[str, ...]] = Counter()
-        parents = Counter(key.rpartition(b"/")[0] for key in rowlib.found(files)["key"].to_pylist())
-        for parent, count in parents.items():
-            path = tuple(map(_name, parent.split(b"/", 2)[:2])) if parent else ()
-            deep = layout == "splits" or (path and path[0].lower() in USUAL_SPLITS)
-            images[path if deep else path[:1]] += count
-        return cls(images)
-
-
-@dataclass(frozen=True)
-class Layout:
-    name: str
-    labelled_splits: frozenset[str] = frozenset()  # top folders that have class folders
-
-
-def settle_layout(folders: Folders, asked: str) -> Layout:
-    tops = sorted({path[0] for path in folders.images if path})
-    classes: dict[str, set[str]] = {}
-    for top, name in (path for path in folders.images if len(path) == 2):
-        classes.setdefault(top, set()).add(name)
-    return Layout(_detect(tops, classes) if asked == "auto" else asked, frozenset(classes))
-
-
-def _detect(tops: list[str], classes: dict[str, set[str]]) -> str:
-    usual = [top for top in tops if top.lower() in USUAL_SPLITS]
-    if not usual:
-        return "classes" if tops else "flat"
-    if len(usual) < len(tops):
-        raise InputError(
-            f"The input's top folders mix usual split names ({some(usual)}) with others "
-            f"({some(top for top in tops if top not in usual)}). Say which they are with --layout splits or "
-            "--layout classes, or leave some out with --exclude."
+    def _rows(self, entries: list[storage.Entry]) -> pa.Table:
+        names, sizes, stamps, *_ = zip(*entries, strict=True)
+        keys = list(map(encode_key, names))
+        verdicts = list(map(self._verdict, keys, entries))
+        unsure = [at for at, verdict in enumerate(verdicts) if verdict is None]
+        sniffed = storage.overlapped(self.root, lambda at: self._sniff(keys[at], entries[at]), unsure)
+        for at, verdict in zip(unsure, sniffed, strict=True):
+            verdicts[at] = verdict
+        reasons, details = zip(*verdicts, strict=True)  # type: ignore[arg-type, unused-ignore]
+        return rowlib.table(
+            rowlib.LISTED, len(keys), key=keys, size=sizes, stamp=stamps, reason=reasons, detail=details
         )
-    trained = set().union(*(names for top, names in classes.items() if top.lower() in ("train", "training")))
-    for top, names in sorted(classes.items()):
-        if trained and not names & trained:
-            raise InputError(
-                f"The folders in {top!r} ({some(sorted(names))}) share no class with the training split "
-                f"({some(sorted(trained))}). If they are classes, pass --layout splits. Otherwise leave them out "
-                "with --exclude, or give their labels with --labels."
+
+    def _verdict(self, key: bytes, entry: storage.Entry) -> Verdict | None:
+        """Judges a file by its name and size. Returns None when its content must decide."""
+        if self.exclusions.match(key):
+            return Verdict(IGNORED, EXCLUDED)
+        if is_litter(key):
+            return Verdict(IGNORED, LITTER)
+        if entry.note == "unreadable":
+            raise JobError(
+                f"Cannot list {self.path(key)}: permission denied. Fix its permissions, or leave it out with --exclude."
             )
-    return "splits"
+        ending = extension(key)
+        if entry.note == "broken_link" and (ending in EXTENSIONS or not ending):
+            return Verdict("broken_link", "it is a symbolic link that leads nowhere")
+        if entry.note == "special":
+            return Verdict(IGNORED, "not a regular file")
+        if ending in EXTENSIONS or (entry.note == "image" and ending not in _NOT_IMAGES and ending != b"svg"):
+            return size_verdict(entry.size)
+        if self.label_table:  # it says which other files are images
+            return not_an_image(key)
+        return None if entry.size and ending not in _NOT_IMAGES else not_an_image(key)
 
-
-def label_files(files: pa.Table, layout: Layout) -> pa.Table:
-    place = functools.cache(functools.partial(_place, layout))
-    labels, splits, loose = zip(*(place(key.rpartition(b"/")[0]) for key in files["key"].to_pylist()), strict=True)
-    files = rowlib.with_columns(files, labels=labels, split=splits)
-    if not any(loose):
-        return files
-    verdicts = zip(files["reason"].to_pylist(), files["detail"].to_pylist(), loose, strict=True)
-    reasons, details = zip(
-        *(("no_label", why) if why and reason != IGNORED else (reason, detail) for reason, detail, why in verdicts),
-        strict=True,
-    )
-    return rowlib.with_columns(files, reason=reasons, detail=details)
-
-
-def _place(layout: Layout, parent: bytes) -> tuple[list[str] | None, str | None, str | None]:
-    """(labels, split, why there is no place) for the files of one folder."""
-    path = [_name(part) for part in parent.split(b"/", 2)[:2]] if parent else []
-    if layout.name == "flat":
-        return None, TRAIN, None
-    if not path:
-        return None, None, f"it lies loose beside the folders of {layout.name}"
-    if layout.name == "classes":
-        return path[:1], TRAIN, None
-    if len(path) == 1 and path[0] in layout.labelled_splits:
-        return None, None, "it lies loose beside the folders of classes"
-    return path[1:] or None, split_named(path[0]), None
+    def _sniff(self, key: bytes, entry: storage.Entry) -> Verdict:
+        length = None if entry.gzipped else min(entry.size, SIGNATURE_BYTES)
+        start = storage.read(self.path(key), 0, length, entry.stamp)[:SIGNATURE_BYTES]
+        return size_verdict(entry.size) if looks_like_image(start) else not_an_image(key)

@@ -1,4 +1,4 @@
-"""--input tfds:NAME. Only the launcher comes here; workers read the prepared folder."""
+"""Prepares the set that --input tfds:NAME names. Only the launcher comes here; workers read the prepared folder."""
 
 import os
 

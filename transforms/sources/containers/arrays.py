@@ -1,6 +1,7 @@
 """The source for every format that comes down to an array of images and an array of labels."""
 
 import math
+import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -12,17 +13,18 @@ from transforms.core.rows import IGNORED
 from transforms.errors import InputError
 from transforms.sources.base import ContainerSource
 from transforms.sources.containers.blobs import Blob
-from transforms.sources.containers.labels import BadLabel, Labelling
-from transforms.sources.containers.pixels import PACK_BYTES, PACK_ROWS, lossless, opaque
+from transforms.sources.containers.labels import BadLabel, LabelReader
+from transforms.sources.containers.pixels import PACK_BYTES, PACK_ROWS, lossless_options, without_alpha
 from transforms.sources.containers.request import Request
 from transforms.sources.files import EXCLUDED, encode_key
 
 MOST_ARRAYS = 1000  # their places travel in the pipeline's graph
+_LOCATOR = struct.Struct("<iq")  # the number of an image's batch, and of its row there
 
 
 @dataclass(frozen=True)
 class Array:
-    """Where an array lies. Its first axis counts rows."""
+    """Says where in a blob an array lies, without holding its values. Its first axis counts rows."""
 
     blob: Blob
     start: int
@@ -55,7 +57,7 @@ class Array:
 
 @dataclass(frozen=True)
 class Batch:
-    """Images of one split, with their labels."""
+    """An array of images that are all of one split, and the array of their labels."""
 
     name: str  # what keys start with
     split: str
@@ -69,17 +71,19 @@ class Batch:
 
     @property
     def flags(self) -> int:
-        """The width of a matrix of flags, or 0."""
+        """The number of 0 or 1 flags in each label, or 0 if a label is a single value."""
         width = math.prod(self.labels.shape[1:]) if self.labels else 1
         return width if width > 1 else 0
 
 
 @dataclass(frozen=True, kw_only=True)
 class ArraySource(ContainerSource):
+    """Lists each batch as one part, and reads its images by ranges of rows."""
+
     kind: str
     request: Request
     batches: tuple[Batch, ...]
-    labelling: Labelling
+    label_reader: LabelReader
 
     def describe(self) -> list[str]:
         shapes = (" x ".join(map(str, batch.image_shape)) for batch in self.batches)
@@ -109,8 +113,7 @@ class ArraySource(ContainerSource):
                 key=list(map(encode_key, keys)),
                 size=images.row_bytes,
                 stamp=images.blob.file.stamp,
-                container=part,
-                offset=numbers,
+                locator=[_LOCATOR.pack(part, number) for number in numbers],
                 labels=self._labels(batch.labels, numbers, excluded),
                 split=batch.split,
                 reason=[IGNORED if out else None for out in excluded],
@@ -124,7 +127,7 @@ class ArraySource(ContainerSource):
         rows = self._label_values(labels.rows(numbers.start, len(numbers))).reshape(len(numbers), -1).tolist()
         try:
             for values, out in zip(rows, excluded, strict=True):
-                names.append(None if out else self.labelling.read(values))
+                names.append(None if out else self.label_reader.read(values))
         except BadLabel as fault:
             raise InputError(f"{labels.blob.file.path}: row {numbers[len(names)]} {fault}.") from None
         return names
@@ -133,11 +136,13 @@ class ArraySource(ContainerSource):
         return stored
 
     def read(self, rows: pa.Table) -> Iterator[np.ndarray]:
-        batch, numbers = self.batches[rows["container"][0].as_py()], rows["offset"].to_pylist()
-        first = min(numbers)
+        parts, numbers = zip(*map(_LOCATOR.unpack, rows["locator"].to_pylist()), strict=True)
+        batch, first = self.batches[parts[0]], min(numbers)
         block = batch.images.rows(first, max(numbers) - first + 1)
         block = block[..., None] if block.ndim == 3 else block
-        return (opaque(block[number - first].transpose(batch.axes), self.request.background) for number in numbers)
+        return (
+            without_alpha(block[number - first].transpose(batch.axes), self.request.background) for number in numbers
+        )
 
     @classmethod
     def of(cls, kind: str, request: Request, batches: Sequence[Batch], names: tuple[str, ...] = ()) -> "ArraySource":
@@ -158,14 +163,14 @@ class ArraySource(ContainerSource):
                     "Write them alike, or leave one out with --exclude."
                 )
         flags = labelled[0].flags if labelled else 0
-        labelling = Labelling.of(names, request.classes, "flags" if flags else "one", flags)
+        label_reader = LabelReader.of(names, request.classes, "flags" if flags else "one", flags)
         return cls(
             root=request.root,
             kind=kind,
             request=request,
             batches=tuple(batches),
-            labelling=labelling,
-            classes=labelling.names,
+            label_reader=label_reader,
+            classes=label_reader.names,
             multi_label=bool(flags),
-            defaults=lossless(max((batch.image_shape[2] for batch in batches), default=3)),
+            defaults=lossless_options(max((batch.image_shape[2] for batch in batches), default=3)),
         )

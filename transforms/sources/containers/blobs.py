@@ -1,15 +1,18 @@
-"""Ranges of bytes from a file, or from what a part of it unpacks to."""
+"""Reads ranges of bytes from a file, or from what a part of it unpacks to."""
 
+import gzip
 import io
 import os
 import shutil
 import tempfile
 import threading
 import weakref
+import zipfile
 import zlib
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from typing import Any, BinaryIO, NamedTuple
 
 from transforms import storage
@@ -23,6 +26,8 @@ _MOST_SPOOLS = 200  # each is an open file
 
 
 class File(NamedTuple):
+    """A file of the input as it was when it was found. Reading it fails if it has changed since."""
+
     path: str
     name: str  # as keys show it
     size: int
@@ -34,7 +39,7 @@ class File(NamedTuple):
             raise stored_gzipped(self.path)
 
     def read(self, start: int, length: int) -> bytes:
-        """Fewer bytes where the file ends first."""
+        """Returns a range of the file, which is shorter than asked if the file ends first."""
         self.require_plain()
         return storage.read(self.path, start, max(0, min(length, self.size - start)), self.stamp)
 
@@ -44,7 +49,7 @@ class File(NamedTuple):
 
 @dataclass(frozen=True)
 class Blob:
-    """`length` bytes of a file from `start`, or what `unpack` makes of them."""
+    """A blob is `length` bytes of a file from `start`, or what `unpack` makes of them."""
 
     file: File
     start: int
@@ -52,7 +57,7 @@ class Blob:
     unpack: Callable[["Blob"], Iterator[bytes]] | None = None
 
     def stored(self) -> Iterator[bytes]:
-        """The bytes as they lie, in reads that grow, so that a look at a header is cheap."""
+        """Yields the bytes as they lie, in reads that grow, so that a look at a header is cheap."""
         at, end, step = self.start, self.start + self.length, _FIRST_READ
         self.file.require_plain()
         if end > self.file.size:
@@ -65,10 +70,10 @@ class Blob:
         return self.unpack(self) if self.unpack else self.stored()
 
     def open(self) -> BinaryIO:
-        return stream(self.pieces())
+        return io.BufferedReader(_Stream(self), _FIRST_READ)
 
     def size(self) -> int:
-        """Unpacks all of it, and so proves its checksum."""
+        """Returns the unpacked size. That unpacks all of it, and so proves its checksum."""
         return self.spool().size if self.unpack else self.length
 
     def read(self, start: int, length: int) -> bytes:
@@ -80,7 +85,7 @@ class Blob:
         return self.file.read(self.start + start, length)
 
     def spool(self) -> "Spool":
-        """A local copy, made once for all the threads of this process."""
+        """Returns an unpacked local copy, which is made once for all the threads of this process."""
         with _lock:
             spool = _spools.setdefault(self, Spool())
             _spools.move_to_end(self)
@@ -90,40 +95,52 @@ class Blob:
         return spool
 
 
-def whole(file: File, gzip: bool = False) -> Blob:
-    return Blob(file, 0, file.size, Inflate(16 + zlib.MAX_WBITS) if gzip else None)
+def whole(file: File, gunzip: bool = False) -> Blob:
+    """Returns all of a file as a blob."""
+    return Blob(file, 0, file.size, _gunzip if gunzip else None)
+
+
+def _gunzip(blob: Blob) -> Iterator[bytes]:
+    with _decompressing(blob.file), gzip.open(replace(blob, unpack=None).open()) as unpacked:
+        yield from iter(lambda: unpacked.read1(_PIECE), b"")
+
+
+def inflate(blob: Blob) -> Iterator[bytes]:
+    """Unpacks a zlib stream, for which the standard library has no file object."""
+    inflater = zlib.decompressobj()
+    with _decompressing(blob.file):
+        for data in blob.stored():
+            while not inflater.eof and (piece := inflater.decompress(data, _PIECE)):
+                data = inflater.unconsumed_tail
+                yield piece
+        if not inflater.eof:
+            raise EOFError
 
 
 @dataclass(frozen=True)
-class Inflate:
-    wbits: int  # as zlib takes it: this tells gzip, zlib and bare deflate apart
-    crc: int | None = None  # bare deflate carries no checksum of its own
+class Unzip:
+    """Unpacks one member of a zip archive."""
+
+    member: str
 
     def __call__(self, blob: Blob) -> Iterator[bytes]:
-        inflater, crc = zlib.decompressobj(self.wbits), 0
-        try:
-            for data in blob.stored():
-                piece = b""
-                while data or (piece and not inflater.eof):
-                    if inflater.eof:  # gzip allows several members, and padding after them
-                        if self.wbits <= zlib.MAX_WBITS or not (data := data.lstrip(b"\0")):
-                            break
-                        inflater = zlib.decompressobj(self.wbits)
-                    piece = inflater.decompress(data, _PIECE)
-                    data = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
-                    if self.crc is not None:
-                        crc = zlib.crc32(piece, crc)
-                    yield piece
-        except zlib.error as error:
-            raise blob.file.damaged(f"is corrupt: it cannot be decompressed ({error})") from None
-        if not inflater.eof:
-            raise blob.file.damaged("is cut short")
-        if self.crc not in (None, crc):
-            raise blob.file.damaged("is corrupt: it fails its CRC")
+        with _decompressing(blob.file), zipfile.ZipFile(whole(blob.file).open()).open(self.member) as unpacked:
+            while piece := unpacked.read(_FIRST_READ):
+                yield piece
+
+
+@contextmanager
+def _decompressing(file: File) -> Iterator[None]:
+    try:
+        yield
+    except EOFError:
+        raise file.damaged("is cut short") from None
+    except (zlib.error, gzip.BadGzipFile, zipfile.BadZipFile) as error:
+        raise file.damaged(f"is corrupt: it cannot be decompressed ({error})") from None
 
 
 class Spool:
-    """A temporary file with no name, so that a killed process leaves nothing behind."""
+    """A blob's local copy. It is a temporary file with no name, so that a killed process leaves nothing behind."""
 
     def __init__(self) -> None:
         self.size = 0
@@ -160,19 +177,30 @@ def _make_room() -> None:
         held -= _spools.popitem(last=False)[1].size
 
 
-def stream(pieces: Iterator[bytes]) -> BinaryIO:
-    return io.BufferedReader(_Pieces(pieces), _FIRST_READ)
+class _Stream(io.RawIOBase):
+    """A blob as a file object. Unlike `storage.open_read`, it fetches little when only a header is read."""
 
-
-class _Pieces(io.RawIOBase):
-    def __init__(self, pieces: Iterator[bytes]) -> None:
-        self._pieces, self._rest = filter(None, pieces), memoryview(b"")
+    def __init__(self, blob: Blob) -> None:
+        self._blob, self._at = blob, 0
+        self._pieces, self._rest = blob.pieces(), memoryview(b"")
 
     def readable(self) -> bool:
         return True
+
+    def seekable(self) -> bool:
+        return not self._blob.unpack
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        blob = self._blob
+        at = max(0, offset + (0, self._at, blob.length)[whence])
+        if at != self._at:
+            remainder = Blob(blob.file, blob.start + at, blob.length - at)
+            self._at, self._pieces, self._rest = at, remainder.stored(), memoryview(b"")
+        return at
 
     def readinto(self, buffer: Any) -> int:
         rest = self._rest or memoryview(next(self._pieces, b""))
         length = min(len(buffer), len(rest))
         buffer[:length], self._rest = rest[:length], rest[length:]
+        self._at += length
         return length

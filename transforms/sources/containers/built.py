@@ -1,4 +1,4 @@
-"""A dataset that imageshards built."""
+"""Reads a dataset that imageshards built as the source of another."""
 
 import functools
 from collections.abc import Iterator
@@ -7,11 +7,11 @@ from transforms.dataset import manifest as manifestlib
 from transforms.errors import InputError
 from transforms.sources.containers.blobs import File
 from transforms.sources.containers.request import Request, base_name, folder_of
-from transforms.sources.containers.tfrecords import Declared, RecordSource, Shard
+from transforms.sources.containers.tfrecords import RecordSource, SetDescription, Shard
 from transforms.storage.base import changed
 
 
-def claims(file: File) -> bool:
+def recognises(file: File) -> bool:
     if base_name(file.name) == manifestlib.LATEST:
         return bool(manifestlib.version_number(file.read(0, 32).decode(errors="replace")))
     if base_name(file.name) != manifestlib.MANIFEST:
@@ -25,7 +25,7 @@ def open_built(request: Request, files: list[File]) -> RecordSource:
 
 
 def open_folder(request: Request, name: str) -> RecordSource:
-    """The dataset in this folder of the input, or the version that its LATEST names."""
+    """Opens the dataset in this folder of the input, or the version that its LATEST names."""
     request.refuse_choices("a dataset that imageshards built")
     folder, manifest = manifestlib.find_dataset(request.path(name).rstrip("/"))
     file = request.find(f"{folder}/{manifestlib.MANIFEST}"[len(request.root) :].lstrip("/"))
@@ -36,7 +36,7 @@ def open_folder(request: Request, name: str) -> RecordSource:
         raise InputError(
             f"{folder} holds float32 pixels, which are no longer 8-bit images. Build from its source instead."
         )
-    declared = Declared(
+    declared = SetDescription(
         names=lambda _: tuple(manifest["classes"]),
         forms={"label": "flags" if manifest["multi_label"] else "one"},
         raw=encoding == "raw",

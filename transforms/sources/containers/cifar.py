@@ -24,7 +24,7 @@ _HUNDRED = ("train", "test")
 _SHAPE, _IMAGE_BYTES = (3, 32, 32), 3072
 
 
-def claims(file: File) -> bool:
+def recognises(file: File) -> bool:
     name = base_name(file.name)
     if name.removesuffix(".bin") not in _HUNDRED:
         return name.removesuffix(".bin") in _TEN

@@ -1,4 +1,4 @@
-"""Which features of a tf.train.Example hold its image and its label."""
+"""Chooses which features of a tf.train.Example hold its image and its label."""
 
 import math
 import re
@@ -30,7 +30,7 @@ def image_bytes(features: Features, name: str) -> bytes | None:
 
 
 def raw_shape(features: Features, length: int) -> tuple[int, int, int] | None:
-    """The record's own height, width and channels, if `length` bytes are uint8 pixels of that shape."""
+    """Returns the record's own height, width and channels, if `length` bytes are uint8 pixels of that shape."""
 
     def side(*names: str) -> int:
         found = [value for name in names for prefix in ("", "image/") for value in values(features, prefix + name)]
@@ -46,7 +46,7 @@ def is_encoded(data: bytes | None) -> bool:
 
 
 def has_colour(data: bytes) -> bool:
-    """Judges by the header. An image that cannot be opened is rejected later, with its reason."""
+    """Says whether an image's header shows colour. One that cannot be opened is rejected later, with its reason."""
     try:
         return not pillow.open_image(data)[0].mode.startswith(("1", "L", "I", "F"))
     except Rejected:
@@ -70,7 +70,7 @@ def choose_image(sample: Sequence[Features], asked: str | None, path: str) -> st
 
 
 def choose_label(sample: Sequence[Features], asked: str | None, path: str, declared: Sequence[str] = ()) -> str | None:
-    """`declared` are the features that the set's own description calls class labels."""
+    """Returns the label's feature, or None. `declared` are those that the set's own description calls labels."""
     names = sorted({name for features in sample for name in features})
     if asked:
         spellings = (asked, f"{asked}_label", f"{asked}_labels", "label" if asked in ("fine", "fine_label") else "")

@@ -13,7 +13,7 @@ _NAME = re.compile(r"(?P<set>.*)(?P<role>images|labels)[-.]idx[1-4]-ubyte(\.gz)?
 _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 
 
-def claims(file: File) -> bool:
+def recognises(file: File) -> bool:
     return bool(_NAME.fullmatch(file.name))
 
 
@@ -55,7 +55,7 @@ def _partner(request: Request, prefix: str, role: str, axes: int) -> File:
 
 
 def _array(file: File) -> Array:
-    blob = whole(file, gzip=file.read(0, 3) == GZIP_MAGIC)  # by content: browsers unpack a .gz and keep its name
+    blob = whole(file, gunzip=file.read(0, 3) == GZIP_MAGIC)  # by content: browsers unpack a .gz and keep its name
     stream = blob.open()
     magic = stream.read(4)
     if len(magic) < 4 or magic[:2] != b"\0\0" or magic[2] not in _TYPES or not magic[3]:

@@ -1,4 +1,4 @@
-"""From the ids, flags or text that a container holds to class names."""
+"""Turns the ids, flags or text that an array or a record holds into class names."""
 
 import re
 import unicodedata
@@ -25,11 +25,13 @@ def class_names(values: Iterable[str | bytes], path: str) -> tuple[str, ...]:
 
 
 class BadLabel(Exception):
-    """Its text completes a sentence about a row."""
+    """A label cannot be read. The text completes a sentence that starts with the row's place."""
 
 
 @dataclass(frozen=True)
-class Labelling:
+class LabelReader:
+    """Reads the stored labels of one source."""
+
     form: Form = "one"
     names: tuple[str, ...] = ()  # by id; without them an id is its own name
     asked: bool = False  # the names are those of --classes
@@ -44,7 +46,7 @@ class Labelling:
         return cls(form, tuple(map(str, range(flags))) if form == "flags" else ())
 
     def read(self, values: Sequence[Any]) -> list[str] | None:
-        """One row's class names, or None if it is unlabelled. Raises `BadLabel`."""
+        """Returns one row's class names, or None if it is unlabelled. Raises `BadLabel`."""
         if values and all(value == -1 for value in values):
             return None
         if self.form == "list":

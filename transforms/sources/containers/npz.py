@@ -2,28 +2,27 @@
 
 import io
 import re
-import struct
 import tokenize
 import zipfile
 import zlib
+from typing import BinaryIO
 
 import numpy as np
 
-from transforms import storage
 from transforms.core.rows import TRAIN
 from transforms.errors import InputError, some
 from transforms.sources.containers.arrays import MOST_ARRAYS, Array, ArraySource, Batch
-from transforms.sources.containers.blobs import Blob, File, Inflate
+from transforms.sources.containers.blobs import Blob, File, Unzip, whole
 from transforms.sources.containers.labels import class_names
 from transforms.sources.containers.request import Request, split_in
 
 _IMAGES = ("x", "images", "image", "imgs", "img", "data")
 _LABELS = ("y", "labels", "label", "targets", "target")
 _CLASSES = ("classes", "class_names", "label_names")
-_LOCAL_HEADER = struct.Struct("<4s22xHH")
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, SyntaxError, NotImplementedError, tokenize.TokenError)
 
 
-def claims(file: File) -> bool:
+def recognises(file: File) -> bool:
     return file.name.lower().endswith(".npz")
 
 
@@ -56,7 +55,7 @@ def open_npz(request: Request, files: list[File]) -> ArraySource:
 
 
 def _by_suffix(file: File, arrays: dict[str, Array], words: tuple[str, ...], flag: str) -> dict[str, str]:
-    """The arrays called WORD, WORD_REST or REST_WORD, by their REST. Only a name with a split in it has a REST."""
+    """Finds the arrays called WORD, WORD_SPLIT or SPLIT_WORD. Returns their names by SPLIT, or by "" for none."""
     word = "|".join(map(re.escape, words))
     found: dict[str, str] = {}
     for name in arrays:
@@ -134,29 +133,25 @@ def _class_names(file: File, arrays: dict[str, Array]) -> tuple[str, ...]:
 
 
 def _arrays(file: File) -> dict[str, Array]:
+    stream = whole(file).open()
     try:
-        with storage.open_read(file.path, file.stamp) as stream, zipfile.ZipFile(stream) as archive:
-            members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
-        return {member.filename.removesuffix(".npy"): _array(file, member) for member in members}
-    except (
-        zipfile.BadZipFile,
-        struct.error,
-        ValueError,
-        SyntaxError,
-        NotImplementedError,
-        tokenize.TokenError,
-    ) as error:
+        with zipfile.ZipFile(stream) as archive:
+            names = [name for name in archive.namelist() if name.endswith(".npy")]
+            return {name.removesuffix(".npy"): _array(file, stream, archive, name) for name in names}
+    except _DAMAGE as error:
         raise file.damaged(f"is cut short, or is not an .npz file ({error})") from None
 
 
-def _array(file: File, member: zipfile.ZipInfo) -> Array:
-    signature, *lengths = _LOCAL_HEADER.unpack(file.read(max(member.header_offset, 0), _LOCAL_HEADER.size))
+def _array(file: File, stream: BinaryIO, archive: zipfile.ZipFile, name: str) -> Array:
+    member = archive.getinfo(name)
     deflated = member.compress_type == zipfile.ZIP_DEFLATED
-    if signature != b"PK\3\4" or member.flag_bits & 1 or not (deflated or member.compress_type == zipfile.ZIP_STORED):
-        raise ValueError(f"{member.filename} is neither stored nor deflated")
-    start = member.header_offset + _LOCAL_HEADER.size + sum(lengths)
-    blob = Blob(file, start, member.compress_size, Inflate(-zlib.MAX_WBITS, member.CRC) if deflated else None)
-    head = io.BytesIO(blob.open().read(1 << 14))
+    if member.flag_bits & 1 or not (deflated or member.compress_type == zipfile.ZIP_STORED):
+        raise ValueError(f"{name} is neither stored nor deflated")
+    with archive.open(member) as content:
+        # Opening leaves the stream at the member's first byte. A stored member is read by range from there,
+        # because zipfile seeks by reading all that comes before.
+        blob = Blob(file, stream.tell(), member.compress_size, Unzip(name) if deflated else None)
+        head = io.BytesIO(content.read(1 << 14))
     old = np.lib.format.read_magic(head) == (1, 0)
     shape, fortran, dtype = (np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0)(head)
     return Array(blob, head.tell(), dtype.str, shape, fortran=fortran)

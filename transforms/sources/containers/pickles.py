@@ -1,4 +1,4 @@
-"""Reading a pickle of plain data and NumPy arrays without running any of it."""
+"""Reads a pickle of plain data and NumPy arrays without running any of it."""
 
 import pickle
 from typing import Any
@@ -44,7 +44,7 @@ class _Unpickler(pickle.Unpickler):
 
 
 def load(file: File) -> dict[str, Any]:
-    """The dictionary that the file holds, with text for keys."""
+    """Returns the dictionary that the file holds, with text for keys."""
     try:
         return {_text(_plain(key)): _plain(value) for key, value in _Unpickler(file).load().items()}
     except ImageShardsError:

@@ -1,4 +1,4 @@
-"""What the options ask of a container, and the names of its files."""
+"""The options that a format is opened with, and helpers for the names of its files."""
 
 import re
 from dataclasses import dataclass
@@ -6,19 +6,21 @@ from dataclasses import dataclass
 from transforms import storage
 from transforms.errors import InputError
 from transforms.sources.containers.blobs import File
-from transforms.sources.files import encode_key
-from transforms.sources.folders import USUAL_SPLITS, FolderSource
+from transforms.sources.files import Exclusions, encode_key
+from transforms.sources.folder_labels import USUAL_SPLITS
 
 _SPLITS = USUAL_SPLITS | {"unlabeled", "unlabelled"}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
+    """Where the input is, and those options of a build that bear on reading it."""
+
     root: str  # a folder, or one file
     is_file: bool = False
-    exclude: tuple[str, ...] = ()
-    label: str | None = None
-    image: str | None = None
+    exclusions: Exclusions = Exclusions()
+    label: str | None = None  # --label_columns
+    image: str | None = None  # --image_feature
     classes: tuple[str, ...] = ()
     channels: int | None = None
     background: tuple[int, int, int] = (255, 255, 255)
@@ -35,16 +37,15 @@ class Request:
         return self.file(entry._replace(name=name)) if entry else None
 
     def excludes(self, name: str) -> bool:
-        """Whether a glob matches this key or file, as it would in a folder of images, or the file's bare name."""
-        if not self.exclude:
-            return False
-        folder = FolderSource(root=self.root, exclude=self.exclude)
-        return folder.excludes(encode_key(name)) or folder.excludes(encode_key(base_name(name)))
+        """Says whether a glob matches this key or file, as it would in a folder of images, or the file's bare name."""
+        matches = self.exclusions.match
+        return bool(self.exclusions.globs) and (matches(encode_key(name)) or matches(encode_key(base_name(name))))
 
     def missing(self, name: str) -> InputError:
         return InputError(f"{self.path(name)} is missing, so the set is incomplete. Download or write it again.")
 
     def refuse_choices(self, kind: str, label: bool = True) -> None:
+        """Fails if the options choose an image feature or, with `label`, a label: this format has only one."""
         if self.image or (label and self.label):
             flag = "image_feature" if self.image else "label_columns"
             raise InputError(f"--{flag} cannot apply to {kind}, where there is no choice to make. Leave it out.")
@@ -55,12 +56,12 @@ def base_name(name: str) -> str:
 
 
 def folder_of(name: str) -> str:
-    """With its slash, or empty."""
+    """Returns a name's folder with its closing slash, or "" if it has none."""
     return name[: name.rfind("/") + 1]
 
 
 def split_in(name: str) -> str | None:
-    """The last usual name of a split among the words of a path."""
+    """Returns the last usual name of a split among the words of a path."""
     words = re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower().replace("t10k", "test"))
     stems = (re.sub("(set|data)$", "", word) for word in reversed(words))
     return next((stem for stem in stems if stem in _SPLITS), None)

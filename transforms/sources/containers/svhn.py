@@ -6,7 +6,6 @@ inside a compressed one, and holds elements for its flags, its sizes, its name a
 
 import re
 import struct
-import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -15,7 +14,7 @@ import numpy as np
 from transforms.core.rows import TRAIN
 from transforms.errors import InputError
 from transforms.sources.containers.arrays import Array, ArraySource, Batch
-from transforms.sources.containers.blobs import Blob, File, Inflate
+from transforms.sources.containers.blobs import Blob, File, inflate
 from transforms.sources.containers.request import Request, base_name, split_in
 
 _HEADER_BYTES = 128
@@ -26,12 +25,18 @@ _NUMERIC_CLASSES, _COMPLEX = range(6, 16), 0x800
 
 @dataclass(frozen=True, kw_only=True)
 class _SvhnSource(ArraySource):
+    """SVHN stores the digit 0 as the label 10."""
+
     def _label_values(self, stored: np.ndarray) -> np.ndarray:
         return np.where(stored == 10, 0, stored)
 
 
-def claims(file: File) -> bool:
+def recognises(file: File) -> bool:
     return bool(re.fullmatch(r"(train|test|extra)_32x32\.mat", base_name(file.name)))
+
+
+def is_matlab(file: File) -> bool:
+    return file.name.lower().endswith(".mat")
 
 
 def open_svhn(request: Request, files: list[File]) -> ArraySource:
@@ -55,7 +60,7 @@ def _batch(file: File) -> Batch:
 
 
 def _variables(file: File) -> Iterator[tuple[str, Array]]:
-    """The real numeric arrays, with their axes reversed, which puts them in C order."""
+    """Yields the real numeric arrays, with their axes reversed, which puts them in C order."""
     header = file.read(0, _HEADER_BYTES)
     order = {b"IM": "<", b"MI": ">"}.get(header[126:])
     if order is None:
@@ -71,7 +76,7 @@ def _variables(file: File) -> Iterator[tuple[str, Array]]:
         if at + 8 + length > file.size:
             raise file.damaged("is cut short")
         if kind == _COMPRESSED:
-            yield from _matrix(Blob(file, at + 8, length, Inflate(zlib.MAX_WBITS)), order)
+            yield from _matrix(Blob(file, at + 8, length, inflate), order)
         elif kind == _MATRIX:
             yield from _matrix(Blob(file, at, 8 + length), order)
         else:
@@ -83,7 +88,7 @@ def _matrix(blob: Blob, order: str) -> Iterator[tuple[str, Array]]:
     head, at = blob.open().read(1024), 8
 
     def element() -> tuple[int, int, int]:
-        """The type, start and length of the next one. Up to four bytes of data may share a word with their tag."""
+        """Returns the next element's type, start and length. Up to four bytes may share a word with their tag."""
         nonlocal at
         kind, length = struct.unpack_from(f"{order}II", head, at)
         if kind >> 16:

@@ -1,4 +1,4 @@
-"""A folder that TensorFlow Datasets has prepared, read without that library."""
+"""Reads a folder that TensorFlow Datasets has prepared, without that library."""
 
 import functools
 import json
@@ -9,13 +9,13 @@ from transforms.errors import InputError
 from transforms.sources.containers.blobs import File
 from transforms.sources.containers.labels import Form, class_names
 from transforms.sources.containers.request import Request, base_name, folder_of
-from transforms.sources.containers.tfrecords import Declared, RecordSource, Shard
+from transforms.sources.containers.tfrecords import RecordSource, SetDescription, Shard
 
 _TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 
 
-def claims(file: File) -> bool:
-    """Other libraries write a file of this name too."""
+def recognises(file: File) -> bool:
+    """Looks inside the file, because other libraries write one of this name too."""
     return base_name(file.name) == "dataset_info.json" and b'"shardLengths"' in file.read(0, file.size)
 
 
@@ -32,7 +32,9 @@ def open_tfds(request: Request, files: list[File]) -> RecordSource:
             forms = dict(_class_labels(json.loads(features.read(0, features.size)), "", "one"))
         except (ValueError, LookupError, TypeError, AttributeError):
             raise features.damaged("does not describe features as TensorFlow Datasets does") from None
-    return RecordSource.of("TensorFlow Datasets", request, functools.partial(_shards, info), Declared(names, forms))
+    return RecordSource.of(
+        "TensorFlow Datasets", request, functools.partial(_shards, info), SetDescription(names, forms)
+    )
 
 
 def _class_labels(feature: dict[str, Any], name: str, form: Form) -> Iterator[tuple[str, Form]]:

@@ -1,6 +1,7 @@
-"""TFRecord files of tf.train.Example, plain or gzip."""
+"""The source for TFRecord files of tf.train.Example, plain or gzip."""
 
 import re
+import struct
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -20,8 +21,8 @@ from transforms.sources.base import ContainerSource
 from transforms.sources.containers import features as featurelib
 from transforms.sources.containers.blobs import GZIP_MAGIC, Blob, File, whole
 from transforms.sources.containers.features import Features
-from transforms.sources.containers.labels import BadLabel, Form, Labelling
-from transforms.sources.containers.pixels import PACK_BYTES, PACK_ROWS, lossless, opaque
+from transforms.sources.containers.labels import BadLabel, Form, LabelReader
+from transforms.sources.containers.pixels import PACK_BYTES, PACK_ROWS, lossless_options, without_alpha
 from transforms.sources.containers.request import Request, base_name, split_in
 from transforms.sources.files import EXCLUDED, encode_key, is_litter
 from transforms.storage.base import changed
@@ -35,9 +36,12 @@ _COMPANION = re.compile(
 )
 _FRAME_BYTES = records.HEADER_BYTES + records.FOOTER_BYTES
 _SAMPLE_FILES, _SAMPLE_RECORDS = 8, 16
+_LOCATOR = struct.Struct("<qq")  # where a record starts and ends with its frame, after any gzip is undone
 
 
 class Shard(NamedTuple):
+    """A file that holds, or may hold, the records of one split."""
+
     name: str
     split: str
     examples: int | None = None  # as the set's own description has it
@@ -45,7 +49,7 @@ class Shard(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Declared:
+class SetDescription:
     """What a set's own description says of its records."""
 
     names: Callable[[str], tuple[str, ...]] = lambda _: ()  # the classes of a label feature
@@ -54,31 +58,32 @@ class Declared:
     channels: int | None = None
 
 
-def claims(file: File) -> bool:
+def recognises(file: File) -> bool:
     return bool(_NAMED.search(file.name))
 
 
 def is_companion(name: str) -> bool:
+    """Says whether this is a kind of file that often lies beside records, and never holds any."""
     return bool(_COMPANION.search(name))
 
 
 def as_records(file: File) -> Blob | None:
-    """None unless the file's content says that it holds records. A file with no bytes holds none."""
+    """Returns the blob of a file's records, or None if it starts otherwise. An empty file is one of no records."""
     start = file.read(0, records.HEADER_BYTES)
     if not start or records.is_header(start):  # first, because a record's length can look like gzip's magic
         return whole(file)
     if start.startswith(GZIP_MAGIC):
-        start = whole(file, gzip=True).open().read(records.HEADER_BYTES)
-        return whole(file, gzip=True) if not start or records.is_header(start) else None
+        start = whole(file, gunzip=True).open().read(records.HEADER_BYTES)
+        return whole(file, gunzip=True) if not start or records.is_header(start) else None
     return None
 
 
 def _shard(file: File) -> Shard:
-    return Shard(file.name, split_in(file.name) or TRAIN, certain=claims(file))
+    return Shard(file.name, split_in(file.name) or TRAIN, certain=recognises(file))
 
 
 def _found_shards(request: Request) -> Iterator[Shard]:
-    """Every file that may hold records. Fails at the end if names such as 00001-of-00004 show a gap."""
+    """Yields every file that may hold records. Fails at the end if names such as 00001-of-00004 show a gap."""
     if request.is_file:
         yield Shard(base_name(request.root), split_in(base_name(request.root)) or TRAIN)
         return
@@ -99,7 +104,7 @@ def _found_shards(request: Request) -> Iterator[Shard]:
 
 
 def open_tfrecords(request: Request, files: list[File]) -> "RecordSource":
-    return RecordSource.of("TFRecord", request, _found_shards, Declared(), list(map(_shard, files)))
+    return RecordSource.of("TFRecord", request, _found_shards, SetDescription(), list(map(_shard, files)))
 
 
 def _open(request: Request, shard: Shard) -> Blob | None:
@@ -119,7 +124,7 @@ def _parse(record: bytes, path: str, row: int) -> Features:
 
 
 def _sample(request: Request, shards: Iterable[Shard]) -> tuple[str, list[Features]]:
-    """A file's path, and the first records of each split: a test split often lacks the label."""
+    """Returns a path for messages, and the first records of each split, since a test split often lacks the label."""
     paths: dict[str, str] = {}
     sample: list[Features] = []
     for shard in sorted(shards, key=lambda shard: (shard.split != TRAIN, shard.name)):
@@ -135,14 +140,14 @@ def _sample(request: Request, shards: Iterable[Shard]) -> tuple[str, list[Featur
 
 @dataclass(frozen=True, kw_only=True)
 class RecordSource(ContainerSource):
-    """A row's `offset` is where its record starts, after any gzip is undone, and its `container` is that length."""
+    """Lists each file by reading it through once, and then reads its records by range."""
 
     kind: str
     request: Request
     shards: Callable[[Request], Iterator[Shard]]  # a function, because a list could outgrow the graph
     image: str
     label: str | None
-    labelling: Labelling
+    label_reader: LabelReader
     raw: bool
     presumed_grey: bool  # from a sample only, so the listing must make sure that no colour is lost
 
@@ -152,7 +157,7 @@ class RecordSource(ContainerSource):
         kind: str,
         request: Request,
         shards: Callable[[Request], Iterator[Shard]],
-        declared: Declared,
+        declared: SetDescription,
         some_shards: Sequence[Shard] = (),
     ) -> "RecordSource":
         path, sample = _sample(request, some_shards or shards(request))
@@ -171,7 +176,7 @@ class RecordSource(ContainerSource):
             colour = any(shape and shape[2] > 1 for shape in shapes)
         else:
             colour = any(featurelib.has_colour(data) for _, data in images)
-        labelling = _labelling(sample, label, declared, request.classes) if label else Labelling()
+        label_reader = _label_reader(sample, label, declared, request.classes) if label else LabelReader()
         return cls(
             root=request.root,
             kind=kind,
@@ -179,12 +184,12 @@ class RecordSource(ContainerSource):
             shards=shards,
             image=image,
             label=label,
-            labelling=labelling,
+            label_reader=label_reader,
             raw=raw,
             presumed_grey=not (colour or declared.channels or request.channels),
-            classes=labelling.names,
-            multi_label=labelling.form != "one",
-            defaults=lossless(declared.channels or (3 if colour else 1)),
+            classes=label_reader.names,
+            multi_label=label_reader.form != "one",
+            defaults=lossless_options(declared.channels or (3 if colour else 1)),
         )
 
     def describe(self) -> list[str]:
@@ -200,20 +205,23 @@ class RecordSource(ContainerSource):
             yield rowlib.table(rowlib.LISTED, 1, key=[encode_key(part.name)], reason=IGNORED, detail=detail)
             return
         pack: list[dict[str, Any]] = []
+        pack_start = 0
         for row in self._rows(blob, part):
-            if pack and (len(pack) == PACK_ROWS or row["offset"] + row["container"] - pack[0]["offset"] > PACK_BYTES):
+            start, end = _LOCATOR.unpack(row["locator"])
+            if pack and (len(pack) == PACK_ROWS or end - _FRAME_BYTES - pack_start > PACK_BYTES):
                 yield rowlib.from_dicts(rowlib.LISTED, pack)
                 pack = []
+            pack_start = pack_start if pack else start
             pack.append(row)
         if pack:
             yield rowlib.from_dicts(rowlib.LISTED, pack)
 
     def _rows(self, blob: Blob, shard: Shard) -> Iterator[dict[str, Any]]:
-        path, offset, count, labelled = blob.file.path, 0, 0, None
+        path, end, count, labelled = blob.file.path, 0, 0, None
         for count, record in enumerate(records.read_records(blob.open(), path), 1):
             key = f"{shard.name}:{count - 1}"
-            row = {"key": encode_key(key), "stamp": blob.file.stamp, "container": len(record), "offset": offset}
-            offset += len(record) + _FRAME_BYTES
+            start, end = end, end + len(record) + _FRAME_BYTES
+            row = {"key": encode_key(key), "stamp": blob.file.stamp, "locator": _LOCATOR.pack(start, end)}
             if self.request.excludes(key):
                 yield row | {"reason": IGNORED, "detail": EXCLUDED}
                 continue
@@ -225,7 +233,7 @@ class RecordSource(ContainerSource):
                     raise BadLabel(
                         f"{'has' if has_label else 'lacks'} {self.label!r}, unlike the first. Use -1 for none"
                     )
-                labels = self.labelling.read(featurelib.values(features, self.label or "")) if labelled else None
+                labels = self.label_reader.read(featurelib.values(features, self.label or "")) if labelled else None
             except BadLabel as fault:
                 raise InputError(f"{path}: record {count} (counting from 1) {fault}.") from None
             yield row | {"size": self._checked_size(features, path, count), "labels": labels, "split": shard.split}
@@ -251,23 +259,26 @@ class RecordSource(ContainerSource):
         file = self.request.find(name)
         if not file or file.stamp != rows["stamp"][0].as_py() or not (blob := as_records(file)):
             raise changed(self.request.path(name))
-        places = list(zip(rows["offset"].to_pylist(), rows["container"].to_pylist(), strict=True))
-        first = min(places)[0]
-        block = blob.read(first, sum(max(places)) + _FRAME_BYTES - first)
-        for offset, length in places:
-            start = offset - first + records.HEADER_BYTES
-            end = start + length
-            record, footer = block[start:end], block[end : end + records.FOOTER_BYTES]
+        ranges = list(map(_LOCATOR.unpack, rows["locator"].to_pylist()))
+        first, last = min(start for start, _ in ranges), max(end for _, end in ranges)
+        block = blob.read(first, last - first)
+        for start, end in ranges:
+            footer_at = end - first - records.FOOTER_BYTES
+            record, footer = block[start - first + records.HEADER_BYTES : footer_at], block[footer_at : end - first]
             if records.masked_crc(record) != int.from_bytes(footer, "little"):
                 raise changed(file.path)  # it was whole when it was listed
             features = records.Example.FromString(record).features.feature
             data = featurelib.image_bytes(features, self.image) or b""
             shape = featurelib.raw_shape(features, len(data)) if self.raw else None
-            yield opaque(np.frombuffer(data, np.uint8).reshape(shape), self.request.background) if shape else data
+            yield (
+                without_alpha(np.frombuffer(data, np.uint8).reshape(shape), self.request.background) if shape else data
+            )
 
 
-def _labelling(sample: Sequence[Features], label: str, declared: Declared, asked: tuple[str, ...]) -> Labelling:
+def _label_reader(
+    sample: Sequence[Features], label: str, declared: SetDescription, asked: tuple[str, ...]
+) -> LabelReader:
     widest = max((featurelib.values(features, label) for features in sample), key=len)
     several: Form = "list" if widest and isinstance(widest[0], bytes) else "flags"
     form = declared.forms.get(label) or (several if len(widest) > 1 else "one")
-    return Labelling.of(declared.names(label), asked, form, len(widest))
+    return LabelReader.of(declared.names(label), asked, form, len(widest))

@@ -1,14 +1,13 @@
-"""Labels, splits and groups from a table, matched to the files of a folder."""
+"""Gives listed files their labels, splits and groups from the rows of a table that name them."""
 
-import functools
 import os
 import posixpath
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +17,7 @@ from transforms.core import rows as rowlib
 from transforms.core.rows import IGNORED, TRAIN
 from transforms.images.formats import EXTENSIONS
 from transforms.sources import files as filelib
-from transforms.sources.folders import split_named
+from transforms.sources.folder_labels import split_named
 from transforms.sources.tables import Table, read_table
 
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/|[a-z0-9]+://")
@@ -29,21 +28,19 @@ Row = dict[str, Any]
 
 
 @dataclass(frozen=True, kw_only=True)
-class TableSource(filelib.FileSource):
-    table_path: str
-    table_file: storage.Entry
-    table: Table
-    sniffs: bool = False  # the table says which files are images
+class LabelTable:
+    """The table that --labels names, with what is needed to match its rows to the listed files."""
 
-    def describe(self) -> list[str]:
-        return self.table.describe()
+    open: Callable[[], BinaryIO]  # a function, so that the table may lie anywhere
+    size: int  # in bytes
+    table: Table
+    root: str  # the folder that its paths start from
+    exclusions: filelib.Exclusions
 
     def read_rows(self) -> Iterator[pa.Table]:
-        """The table's rows, with a `key` for each name: null when it is outside the input."""
+        """Yields the table's rows, with a `key` for each name. The key is null when the name is outside the input."""
         roots = {self.root} if storage.is_remote(self.root) else {self.root, os.path.realpath(self.root)}
-        for batch in read_table(
-            functools.partial(storage.open_read, self.table_path, self.table_file.stamp), self.table
-        ):
+        for batch in read_table(self.open, self.table):
             keys = [_relative(name, roots) for name in batch["name"].to_pylist()]
             yield batch.append_column("key", pa.array(keys, pa.binary()))
 
@@ -60,7 +57,7 @@ def _relative(name: str, roots: set[str]) -> bytes | None:
 
 
 def _folded(key: bytes) -> bytes:
-    """A key as any system might have written it into a table."""
+    """Evens out the ways in which systems spell one path: accents, backslashes and no-break spaces."""
     if not key.isascii():
         key = filelib.encode_key(unicodedata.normalize("NFC", key.decode("utf-8", "surrogateescape")))
     return key.replace(b"\\", b"/").replace("\N{NO-BREAK SPACE}".encode(), b" ")
@@ -70,8 +67,8 @@ def _stem(key: bytes) -> bytes:
     return key.rpartition(b".")[0] if filelib.extension(key) in EXTENSIONS else key
 
 
-def cells(rows: pa.Table, source: TableSource, file_count: int) -> np.ndarray:
-    """The same cell for a file and for every name that could mean it."""
+def cells(rows: pa.Table, label_table: LabelTable, file_count: int) -> np.ndarray:
+    """Returns a group number for each row, which is the same for a file and for every name that could mean it."""
 
     def root(key: bytes) -> bytes:
         while (stem := _stem(key)) != key:
@@ -79,12 +76,12 @@ def cells(rows: pa.Table, source: TableSource, file_count: int) -> np.ndarray:
         return key
 
     roots = [root(_folded(key or b"")) for key in rows["key"].to_pylist()]
-    most_rows = max(file_count, source.table_file.size // _ROW_BYTES)
+    most_rows = max(file_count, label_table.size // _ROW_BYTES)
     return rowlib.hash_range(rowlib.hashes(roots), rowlib.cell_bits(most_rows))
 
 
-def match(files: pa.Table | None, table_rows: pa.Table | None, source: TableSource) -> pa.Table:
-    """A row for each file of one cell, and one for each name that has no file."""
+def match(files: pa.Table | None, table_rows: pa.Table | None, label_table: LabelTable) -> pa.Table:
+    """Joins one group of `cells`. Returns a row for each file, and a rejected one for each name that has no file."""
     by_key = {file["key"]: file for file in files.to_pylist()} if files else {}
     by_name: dict[bytes, list[bytes]] = defaultdict(list)
     by_stem: dict[bytes, list[bytes]] = defaultdict(list)
@@ -105,7 +102,7 @@ def match(files: pa.Table | None, table_rows: pa.Table | None, source: TableSour
             if len(fits) == 1:
                 rows_of[fits[0]].append(row)
                 continue
-            if not fits and source.exclude and source.excludes(key):
+            if not fits and label_table.exclusions.match(key):
                 continue
             names = " and ".join(map(rowlib.text, sorted(fits)))
             verdict = (
@@ -119,6 +116,7 @@ def match(files: pa.Table | None, table_rows: pa.Table | None, source: TableSour
 
 
 def _label(file: Row, rows: list[Row]) -> Row:
+    """Returns the columns that change in a file's row, given the table's rows that name it."""
     if file["detail"] == filelib.EXCLUDED:
         return {}
     if not rows:

@@ -10,7 +10,7 @@ from transforms.core import offload
 from transforms.core import rows as rowlib
 from transforms.packs import packing
 from transforms.planning.plan import Plan
-from transforms.sources.base import ContainerSource, Source
+from transforms.sources.base import Source
 from transforms.versions import last_version
 from transforms.wiring import GroupRows, Redistribute, Stage, singleton
 
@@ -33,7 +33,7 @@ class PackImages(Stage):
     def expand(self, listed: beam.PCollection) -> Packed:
         plan = singleton(self._plan)
         rows = listed | beam.FlatMap(packing.in_shuffle, plan)
-        if isinstance(self._source, ContainerSource):
+        if self._source.lists_packs:
             keyed = rows | "KeepRanges" >> beam.Map(lambda batch: (batch["key"][0].as_py(), batch))
         else:
             inputs = (rows,) if self._earlier is None else (rows, self._earlier)

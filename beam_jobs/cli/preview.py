@@ -16,7 +16,6 @@ from transforms.planning.listing import ListingSummary
 from transforms.planning.quotas import targets
 from transforms.planning.spec import DatasetSpec, specify
 from transforms.sources.detect import open_source
-from transforms.sources.folders import FolderSource
 
 _surveys: list[ListingSummary] = []  # an in-memory worker can hand its result back through a module
 
@@ -36,8 +35,7 @@ def preview(config: BuildConfig, beam_args: Sequence[str] = ()) -> Iterator[str]
 def _describe(spec: DatasetSpec) -> Iterator[str]:
     listing, classes, renamed = spec.listing, spec.classes, spec.splitting.renamed
     yield f"Found {listing.found:,} images in {spec.recipe.input}, with {len(classes):,} classes."
-    if isinstance(spec.source, FolderSource):
-        layout = spec.source.layout
+    if layout := spec.source.layout:
         guessed = "splits" if set(listing.examples) != {TRAIN} else "classes" if classes else "flat"
         yield f"Layout: {guessed if layout == 'auto' else layout}"
     yield from spec.source.describe()

@@ -7,7 +7,6 @@ import math
 import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from itertools import islice
 from pathlib import Path
 from types import MethodType
 from typing import Any
@@ -21,14 +20,9 @@ from apache_beam.transforms.environments import SubprocessSDKEnvironment
 from beam_jobs.runners import helpers
 from beam_jobs.runners.watch import Watch
 from beam_jobs.runners.workers import Supervisor
-from transforms import storage
 from transforms.core import offload
 from transforms.errors import InputError
 from transforms.sources.base import Source
-from transforms.sources.files import FileSource
-
-_GLANCE = 256  # files that are looked at to choose the workers
-_LITTLE_WORK = 32 << 20  # bytes of images that are decoded before more processes would have started
 
 
 def usable_cores() -> int:
@@ -37,14 +31,6 @@ def usable_cores() -> int:
         quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
         cores = min(cores, math.ceil(int(quota) / int(period)))
     return cores
-
-
-def worth_processes(source: Source | None) -> bool:
-    if not isinstance(source, FileSource):
-        return source is not None
-    entries = (entry for entry in storage.scan(source.root) if isinstance(entry, storage.Entry))
-    sizes = [entry.size for entry in islice(entries, _GLANCE)]
-    return len(sizes) == _GLANCE or sum(sizes) > _LITTLE_WORK
 
 
 class _QuickOptions(PipelineOptions):
@@ -94,7 +80,7 @@ class LocalRunner:
         with ExitStack() as stack, _signatures_remembered():
             environment, watch = None, Watch()
             lender: offload.Lender = offload.here
-            if self._mode is None and workers > 1 and worth_processes(source):
+            if self._mode is None and workers > 1 and source and source.is_worth_helpers():
                 lender = stack.enter_context(helpers.started(workers - 1))
             elif self._mode == "multi_processing":
                 supervisor = stack.enter_context(Supervisor(watch.fail))

@@ -18,13 +18,17 @@ LISTED = pa.schema(
         ("key", pa.binary()),  # bytes, because a file name need not be UTF-8
         ("size", pa.int64()),
         ("stamp", pa.int64()),  # see storage.Entry
-        ("container", pa.int32()),  # for an image inside a larger file: which file, and where in it
-        ("offset", pa.int64()),
+        ("locator", pa.binary()),  # where the image lies, in a form that only its source reads; null if the key says
         ("labels", pa.list_(pa.string())),  # class names; null when unlabelled
         ("split", pa.string()),
         ("group", pa.string()),
         ("reason", pa.string()),  # why the image is left out, or null
         ("detail", pa.string()),
+    ]
+)
+MEASURED = pa.schema(  # the columns that `images.measures` fills
+    [
+        ("pixel_sums", pa.list_(pa.int64())),  # images.sums.FIGURES, each for every channel
     ]
 )
 DECODED = pa.schema(
@@ -35,7 +39,7 @@ DECODED = pa.schema(
         ("width", pa.int32()),
         ("height", pa.int32()),
         ("enlarged", pa.bool_()),
-        ("pixel_sums", pa.list_(pa.int64())),  # images.sums.FIGURES, each for every channel
+        *MEASURED,
         ("file", pa.string()),  # where the encoded image lies: a pack or an earlier shard, relative to the output
         ("start", pa.int64()),
         ("length", pa.int64()),

@@ -12,7 +12,7 @@ from transforms.dataset.writing.claim import Claim
 from transforms.errors import InputError, JobError, describe_counts, some
 from transforms.planning.listing import ListingSummary
 from transforms.planning.spec import DatasetSpec, specify
-from transforms.sources.base import ContainerSource, Source
+from transforms.sources.base import Source
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ def _last_version(spec: DatasetSpec, found: output.Output, manifest: Manifest) -
         )
     shares = values.shares(manifest["options"]["splits"]) if manifest["options"]["splits"] else ()
     same_shares = bool(shares) and set(shares) == set(spec.splitting.shares)
-    reusable = not found.damaged and options["encoding"] != "float32" and not isinstance(spec.source, ContainerSource)
+    reusable = not found.damaged and options["encoding"] != "float32" and spec.source.can_reuse_pixels
     return LastVersion(
         found.last_version,
         manifest["counts"]["written"],

@@ -6,7 +6,7 @@ from transforms.core.totals import ClassCounts
 from transforms.dataset import manifest as manifests
 from transforms.errors import counted, some
 from transforms.shards.checks import CheckedDataset
-from transforms.sources.files import EXCLUDED, FileSource
+from transforms.sources.files import EXCLUDED
 
 
 def dataset_warnings(checked: CheckedDataset) -> Iterator[str]:
@@ -34,7 +34,7 @@ def dataset_warnings(checked: CheckedDataset) -> Iterator[str]:
             yield f"{count:,} images of the source's split {split!r} have no label, and are written with -1."
     if (column := plan.splitting.group_column) and plan.listing.ungrouped:
         yield f"{plan.listing.ungrouped:,} images have a blank {column!r}, and are dealt one by one."
-    if plan.options["exclude"] and isinstance(plan.source, FileSource) and not plan.listing.ignored[EXCLUDED]:
+    if plan.options["exclude"] and plan.source.lists_excluded and not plan.listing.ignored[EXCLUDED]:
         yield "--exclude matched no file. Its globs are over paths relative to --input."
     if plan.last and plan.splitting.shares and not plan.last.pins_splits:
         yield f"The splits were dealt afresh, because their options differ from those of {plan.last.name}."

@@ -10,7 +10,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from transforms.core import rows as rowlib
-from transforms.dataset.statistics import binary_frequencies
 
 SAMPLE = 50
 
@@ -71,7 +70,8 @@ class ClassCounts(Total):
 
     def binary_frequencies(self, classes: Sequence[Hashable]) -> np.ndarray:
         """Shape (classes, 2): [i, 0] is the examples without class i, and [i, 1] those with it."""
-        return binary_frequencies(self.labelled, [self.present[name] for name in classes])
+        counts = np.array([self.present[name] for name in classes], np.float64)
+        return np.stack([self.labelled - counts, counts], axis=1)
 
 
 def count_true(column: pa.ChunkedArray) -> int:

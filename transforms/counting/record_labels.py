@@ -64,7 +64,7 @@ def _reading(config: CountConfig) -> Reading:
     classes = asked_classes(config.classes)
     if not classes and config.label_feature == "label" and _is_dataset(config.input):
         manifest = manifests.find_dataset(config.input)[1]
-        flags = manifest["multi_label"]
+        flags = manifests.features(manifest)["label"].is_list
         return Reading(config.label_feature, flags, len(first), tuple(manifest["classes"]))
     if len(classes) == 1 and classes[0].isdecimal() and 1 < int(classes[0]) <= MOST_CLASSES:
         classes = tuple(map(str, range(int(classes[0]))))

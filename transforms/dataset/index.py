@@ -7,9 +7,10 @@ import pyarrow.parquet as pq
 
 from transforms import storage
 from transforms.core import rows as rowlib
+from transforms.core.features import Feature, Features
 from transforms.errors import JobError
 
-# Stored name: the name in `rows.PACKED`.
+# The columns of every index, each with its name in `rows.PACKED`.
 _COLUMNS = {
     "split": "split",
     "group": "group",
@@ -29,8 +30,17 @@ _COLUMNS = {
 EARLIER = rowlib.PACKED.append(pa.field("label_hash", pa.uint64()))
 
 
+def added_features(features: Features) -> list[Feature]:
+    """The features that add a column to the index: all but pixels, and what the index or the manifest has anyway."""
+    known = ("key", "height", "width", "channels")
+    return [feature for name, feature in features.items() if not feature.encoding and name not in known]
+
+
 def to_parquet(rows: pa.Table, **more: pa.Array | pa.ChunkedArray | np.ndarray) -> bytes:
-    """`key` is text for people. `raw_key` holds the bytes of the few keys that are not UTF-8."""
+    """An index of these rows, with `more` columns after the key.
+
+    Its `key` is text for people, and `raw_key` holds the bytes of the few keys that are not UTF-8.
+    """
     try:
         keys, raw_keys = rows["key"].cast(pa.string()), pa.nulls(len(rows), pa.binary())
     except pa.ArrowInvalid:
@@ -58,7 +68,7 @@ def read_index(path: str) -> pa.Table:
 
 
 def earlier_rows(path: str) -> pa.Table:
-    """An index as rows of EARLIER."""
+    """Reads the index of an earlier version as rows with the schema EARLIER."""
     stored = read_index(path)
     stored = stored.drop_columns([name for name in ("offset", "length") if name in stored.column_names])
     return rowlib.conform(stored.rename_columns([_COLUMNS.get(name, name) for name in stored.column_names]), EARLIER)

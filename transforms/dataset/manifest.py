@@ -6,6 +6,7 @@ import re
 from typing import Any
 
 from transforms import storage
+from transforms.core.features import Feature, Features, by_name, standard_features
 from transforms.errors import InputError
 
 FORMAT_VERSION = 1
@@ -70,6 +71,13 @@ def files(manifest: Manifest) -> dict[str, dict[str, Any]]:
     return {**{shard["path"]: shard for shard in shards(manifest)}, **manifest["files"]}
 
 
+def features(manifest: Manifest) -> Features:
+    """What each record holds. A manifest that lists no features has the standard ones."""
+    if "features" not in manifest:
+        return standard_features(manifest["image"], len(manifest["classes"]), manifest["multi_label"])
+    return by_name(*(Feature(**entry | {"shape": tuple(entry["shape"])}) for entry in manifest["features"]))
+
+
 def describe_image(manifest: Manifest) -> str:
     image = manifest["image"]
     size = f"{image['width']}x{image['height']}" if image["width"] and image["height"] else "varying size"
@@ -81,12 +89,13 @@ def to_json(value: Any) -> bytes:
 
 
 def checksum(manifest: Manifest) -> str:
-    """Of every field but `checksum` itself."""
+    """The SHA-256 of every field but `checksum` itself."""
     fields = {name: value for name, value in manifest.items() if name != "checksum"}
     return hashlib.sha256(json.dumps(fields, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
 
 
 def read_manifest(folder: str) -> Manifest | None:
+    """The manifest in this very folder, or None if there is none. A damaged or newer one is an error."""
     path = storage.join(folder, MANIFEST)
     data = storage.read_if_present(path)
     if data is None:
@@ -99,6 +108,7 @@ def read_manifest(folder: str) -> Manifest | None:
                 f"{FORMAT_VERSION}. Upgrade imageshards."
             )
         whole = all(isinstance(manifest[name], kind) for name, kind in _REQUIRED.items())
+        whole = whole and all(feature.value_list for feature in features(manifest).values())
         if whole and all(
             is_dataset_file(name) and {"bytes", "sha256"} <= set(file) for name, file in files(manifest).items()
         ):

@@ -12,8 +12,10 @@ import numpy as np
 from PIL import JpegImagePlugin, PngImagePlugin
 
 from transforms import storage
+from transforms.core.features import Feature
 from transforms.dataset import manifest as manifests
 from transforms.dataset import records
+from transforms.dataset.records import StoredExample
 from transforms.errors import InputError, JobError, some
 from transforms.storage.base import stored_gzipped
 
@@ -27,25 +29,18 @@ class Example(NamedTuple):
     key: str
 
 
-class Stored(NamedTuple):
-    """A record, with its image still encoded."""
-
-    data: bytes
-    shape: tuple[int, ...]
-    label: list[int]
-    key: bytes
-
-    @classmethod
-    def parse(cls, record: bytes) -> "Stored":
-        features = records.Example.FromString(record).features.feature
-        shape = tuple(features[name].int64_list.value[0] for name in ("height", "width", "channels"))
-        data, key = (features[name].bytes_list.value[0] for name in ("image", "key"))
-        return cls(data, shape, features["label"].int64_list.value[:], key)
-
-    def pixels(self, encoding: str) -> np.ndarray:
-        if encoding in _DECODERS:
-            return np.array(_DECODERS[encoding](io.BytesIO(self.data))).reshape(self.shape)
-        return np.frombuffer(self.data, "<f4" if encoding == "float32" else np.uint8).reshape(self.shape).copy()
+def decode(feature: Feature, stored: StoredExample) -> Any:
+    """A feature as a trainer wants it: a number, text, or an array of the feature's shape."""
+    value = stored[feature.name]
+    if feature.encoding:
+        shape = stored["height"], stored["width"], feature.shape[-1]
+        if feature.encoding in _DECODERS:
+            return np.array(_DECODERS[feature.encoding](io.BytesIO(value))).reshape(shape)
+        return np.frombuffer(value, "<f4" if feature.type == "float32" else np.uint8).reshape(shape).copy()
+    if feature.is_list:
+        values = np.array(value, object if feature.type == "string" else feature.type)
+        return values.reshape([-1 if side is None else side for side in feature.shape])
+    return value.decode("utf-8", "surrogateescape") if feature.type == "string" else value
 
 
 def open_dataset(path: str | os.PathLike[str], billing_project: str | None = None) -> "Dataset":
@@ -59,7 +54,7 @@ def open_dataset(path: str | os.PathLike[str], billing_project: str | None = Non
 
 @dataclass(frozen=True, repr=False)
 class Dataset:
-    """It holds no open file, so it can be sent to a data loader's worker processes."""
+    """A finished dataset. It holds no open file, so it can be sent to a data loader's worker processes."""
 
     folder: str
     manifest: manifests.Manifest
@@ -74,7 +69,7 @@ class Dataset:
 
     @property
     def splits(self) -> dict[str, int]:
-        """The examples of each."""
+        """The number of examples in each split."""
         return {name: split["examples"] for name, split in self.manifest["splits"].items()}
 
     def binary_frequencies(self, split: str | None = None) -> np.ndarray:
@@ -88,14 +83,10 @@ class Dataset:
         return dict(stats["splits"][self._known(split)] if split else stats["total"])
 
     def examples(self, split: str = "train", rank: int = 0, world_size: int = 1) -> Iterator[Example]:
-        """In the stored order. Each rank gets one run of the split, and their lengths differ by at most one."""
-        encoding, multi_label = self.manifest["image"]["encoding"], self.manifest["multi_label"]
+        """A split's examples in the stored order. Each rank gets one run, and their lengths differ by at most one."""
+        image, label, key = map(manifests.features(self.manifest).__getitem__, Example._fields)
         return (
-            Example(
-                stored.pixels(encoding),
-                np.array(stored.label, np.int64) if multi_label else stored.label[0],
-                stored.key.decode("utf-8", "surrogateescape"),
-            )
+            Example(decode(image, stored), decode(label, stored), decode(key, stored))
             for stored in stored_examples(self, self._known(split), rank, world_size)
         )
 
@@ -105,14 +96,16 @@ class Dataset:
         return split
 
 
-def stored_examples(dataset: Dataset, split: str, rank: int = 0, world_size: int = 1) -> Iterator[Stored]:
+def stored_examples(dataset: Dataset, split: str, rank: int = 0, world_size: int = 1) -> Iterator[StoredExample]:
+    """One rank's run of a split, with every feature as the record holds it."""
     if not 0 <= rank < world_size:
         raise InputError(f"rank must be from 0 to world_size - 1, not {rank} of {world_size}.")
     start, end = (dataset.splits[split] * part // world_size for part in (rank, rank + 1))
-    return _read_run(dataset.folder, dataset.manifest["splits"][split]["shards"], start, end)
+    features, shards = manifests.features(dataset.manifest), dataset.manifest["splits"][split]["shards"]
+    return (records.parse(record, features) for record in _read_run(dataset.folder, shards, start, end))
 
 
-def _read_run(folder: str, shards: list[dict[str, Any]], start: int, end: int) -> Iterator[Stored]:
+def _read_run(folder: str, shards: list[dict[str, Any]], start: int, end: int) -> Iterator[bytes]:
     for shard in shards:
         wanted = range(max(start, 0), min(end, shard["examples"]))
         if wanted:
@@ -122,5 +115,5 @@ def _read_run(folder: str, shards: list[dict[str, Any]], start: int, end: int) -
                 raise stored_gzipped(path)
             if entry is None or entry.size != shard["bytes"]:  # a cut between two records would pass every CRC
                 raise JobError(f"{path} is missing or has the wrong size. Restore it, or run its build again.")
-            yield from map(Stored.parse, islice(records.read_file(path, entry.stamp), wanted.start, wanted.stop))
+            yield from islice(records.read_file(path, entry.stamp), wanted.start, wanted.stop)
         start, end = start - shard["examples"], end - shard["examples"]

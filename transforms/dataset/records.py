@@ -3,20 +3,24 @@
 import functools
 import gzip
 import io
+import operator
 import struct
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, BinaryIO
 
 import google_crc32c
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 from transforms import storage
+from transforms.core.features import Feature, Features
 from transforms.errors import JobError
 
 HEADER_BYTES, FOOTER_BYTES = 12, 4
 crc: Callable[[bytes], int] = google_crc32c.value
 _HEADER, _CRC = struct.Struct("<QI"), struct.Struct("<I")
+
+StoredExample = dict[str, Any]  # by feature: a number, bytes, or a flat list of them; pixels are still encoded
 
 
 def _message_classes() -> tuple[Any, Any]:
@@ -54,30 +58,39 @@ Example, _OrderedExample = _message_classes()
 
 
 class ExampleWriter:
-    """Serializes our records. The image comes last, so it is the record's last bytes and can be found unparsed.
+    """Serializes records that hold an image and the given other features.
 
-    It keeps every value it is given until it is dropped, so use one for a few megabytes of images.
+    Numbers come first and the image last, so the image is the record's last bytes and can be found without parsing.
+    The writer keeps every value it is given until it is dropped, so use one for only a few megabytes of images.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, others: Sequence[Feature]) -> None:
         self._message = _OrderedExample()
-        add = self._message.features.feature.add
-        self._label, *self._shape = (
-            add(key=key).value.int64_list.value for key in ("label", "height", "width", "channels")
-        )
-        self._key, self._image = (add(key=key).value.bytes_list.value for key in ("key", "image"))
-        self._key.append(b"")
-        self._image.append(b"")
-        self._last_shape: tuple[int, ...] = ()
+        in_order = sorted(others, key=lambda feature: feature.value_list == "bytes_list")
+        lists = {feature: self._add(feature) for feature in in_order}
+        self._lists = [lists[feature] for feature in others]
+        self._places = [slice(None) if feature.is_list else 0 for feature in others]
+        self._image = self._add(Feature("image", "string"))
 
-    def serialize(self, image: bytes, label: list[int], key: bytes, shape: tuple[int, int, int]) -> bytes:
-        if shape != self._last_shape:
-            self._last_shape = shape
-            for values, side in zip(self._shape, shape, strict=True):
-                values[:] = [side]
-        self._label[:] = label
-        self._key[0], self._image[0] = key, image
+    def _add(self, feature: Feature) -> Any:
+        values = getattr(self._message.features.feature.add(key=feature.name).value, feature.value_list).value
+        values[:] = [] if feature.is_list else [b"" if feature.value_list == "bytes_list" else 0]
+        return values
+
+    def serialize(self, values: Iterable[Any], image: bytes) -> bytes:
+        """`values` has a value, or a flat list, for each of the other features in their order."""
+        any(map(operator.setitem, self._lists, self._places, values))  # a loop of assignments, at the speed of C
+        self._image[0] = image
         return self._message.SerializeToString()  # type: ignore[no-any-return, unused-ignore]
+
+
+def parse(record: bytes, features: Features) -> StoredExample:
+    """The values of a record's features. It raises IndexError if one that must have a value has none."""
+    found = Example.FromString(record).features.feature
+    return {
+        name: getattr(found[name], feature.value_list).value[slice(None) if feature.is_list else 0]
+        for name, feature in features.items()
+    }
 
 
 def masked_crc(data: bytes) -> int:
@@ -95,7 +108,7 @@ def frame(record: bytes) -> tuple[bytes, bytes, bytes]:
 
 
 def is_header(start: bytes) -> bool:
-    """Whether a file that starts so is a TFRecord file."""
+    """Whether a file that starts with these bytes is a TFRecord file."""
     return len(start) >= HEADER_BYTES and start[:HEADER_BYTES] == _header(int.from_bytes(start[:8], "little"))
 
 

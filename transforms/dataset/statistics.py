@@ -13,7 +13,7 @@ _FIXED_SCALINGS = {"none": ([0.0], [1.0]), "unit": ([0.0], [255.0]), "signed": (
 
 @dataclass(frozen=True)
 class PixelTotals:
-    """For each channel, over the 0 to 255 values of a split."""
+    """Totals over the 0 to 255 values of a split's pixels. Each sequence has a figure for each channel."""
 
     pixels: int
     sums: Sequence[int]
@@ -49,19 +49,13 @@ def normalizer(mode: str, pixels: dict[str, Any] | None, channels: int) -> dict[
 
 
 def normalize(pixels: bytes, constants: dict[str, Any]) -> bytes:
-    """uint8 pixels to little-endian float32."""
+    """Turns uint8 pixels into little-endian float32, by the constants that `normalizer` gives."""
     tables = ((np.arange(256)[:, None] - np.array(constants["offset"])) / np.array(constants["scale"])).astype("<f4")
     levels = np.frombuffer(pixels, np.uint8).reshape(-1, tables.shape[1])
     result = np.empty(levels.shape, "<f4")
     for channel, table in enumerate(tables.T):
         result[:, channel] = table.take(levels[:, channel])
     return result.tobytes()
-
-
-def binary_frequencies(labelled: int, present: Sequence[int]) -> np.ndarray:
-    """[i, 0] is the examples without class i, and [i, 1] those with it."""
-    counts = np.array(present, np.float64).reshape(-1)
-    return np.stack([labelled - counts, counts], axis=1)
 
 
 def to_npy(array: np.ndarray) -> bytes:

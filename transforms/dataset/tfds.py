@@ -2,12 +2,15 @@
 
 from typing import Any
 
+from transforms.core.features import Feature
+from transforms.dataset import manifest as manifests
 from transforms.dataset.manifest import TFDS_FILES, Manifest, to_json
 
 _FEATURES = "tensorflow_datasets.core.features"
 
 
 def tfds_files(manifest: Manifest) -> dict[str, bytes]:
+    """The contents of each file, by its name."""
     splits = [
         {
             "name": name,
@@ -25,9 +28,11 @@ def tfds_files(manifest: Manifest) -> dict[str, bytes]:
         "supervisedKeys": {"tuple": {"items": [{"featureKey": "image"}, {"featureKey": "label"}]}},
         "splits": splits,
     }
+    classes = len(manifest["classes"])
+    described = {name: _describe(feature, classes) for name, feature in manifests.features(manifest).items()}
     features = {
         "pythonClassName": f"{_FEATURES}.features_dict.FeaturesDict",
-        "featuresDict": {"features": _features(manifest)},
+        "featuresDict": {"features": described},
     }
     # TFDS strips each line and skips blank ones, which would shift the ids, so such names are quoted.
     names = (name if name == name.strip() and name.isprintable() else repr(name) for name in manifest["classes"])
@@ -44,25 +49,14 @@ def _tensor(dtype: str, *sides: int | None, encoding: str = "none") -> dict[str,
     return {"pythonClassName": f"{_FEATURES}.tensor_feature.Tensor", "tensor": tensor}
 
 
-def _features(manifest: Manifest) -> dict[str, Any]:
-    about, classes = manifest["image"], len(manifest["classes"])
-    sides, encoding = (about["height"], about["width"], about["channels"]), about["encoding"]
-    if encoding in ("jpeg", "png"):
-        spec = {"dtype": "uint8", "encodingFormat": encoding, "shape": _shape(*sides)}
-        image = {"pythonClassName": f"{_FEATURES}.image_feature.Image", "image": spec}
-    elif sides.count(None) < 2:
-        image = _tensor("uint8" if encoding == "raw" else "float32", *sides, encoding="bytes")
-    else:  # TFDS cannot shape these, so it hands on the bytes
-        image = _tensor("string")
-    label = {
-        "pythonClassName": f"{_FEATURES}.class_label_feature.ClassLabel",
-        "classLabel": {"numClasses": str(classes)},
-    }
-    if manifest["multi_label"] or not classes:
-        label = _tensor("int64", *[classes] * manifest["multi_label"])
-    return {
-        "image": image,
-        "label": label,
-        "key": _tensor("string"),
-        **dict.fromkeys(("height", "width", "channels"), _tensor("int64")),
-    }
+def _describe(feature: Feature, classes: int) -> dict[str, Any]:
+    """A feature as features.json holds it."""
+    if feature.encoding in ("jpeg", "png"):
+        image = {"dtype": feature.type, "encodingFormat": feature.encoding, "shape": _shape(*feature.shape)}
+        return {"pythonClassName": f"{_FEATURES}.image_feature.Image", "image": image}
+    if feature.encoding and feature.shape.count(None) > 1:  # TFDS cannot shape these, so it hands on the bytes
+        return _tensor("string")
+    if feature.name == "label" and classes and not feature.is_list:
+        label = {"numClasses": str(classes)}
+        return {"pythonClassName": f"{_FEATURES}.class_label_feature.ClassLabel", "classLabel": label}
+    return _tensor(feature.type, *feature.shape, encoding="bytes" if feature.encoding else "none")

@@ -8,25 +8,26 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, BinaryIO, NamedTuple, cast
 
 import numpy as np
+import pyarrow as pa
 from google.protobuf.message import DecodeError
 
 from transforms import storage
+from transforms.core.features import Features, standard_features
 from transforms.dataset import index, records
 from transforms.dataset import manifest as manifests
-from transforms.dataset.reader import Dataset, Stored
+from transforms.dataset.reader import Dataset
 from transforms.errors import JobError
 from transforms.storage.base import stored_gzipped
 
 _THREADS = 4
-_INDEXED = ["key", "label", "offset", "length", "image_crc32c"]
 
 
-class _Checked(NamedTuple):
+class _ShardResult(NamedTuple):
     problems: list[str]
     frequencies: np.ndarray  # as binary_freq.npy has them
 
 
-class _Hashing:
+class _HashingReader:
     def __init__(self, stream: BinaryIO) -> None:
         self._stream, self.digest = stream, hashlib.sha256()
 
@@ -36,7 +37,7 @@ class _Hashing:
 
 
 def find_problems(dataset: Dataset) -> list[str]:
-    """A line for each, which starts with the file's path. Every byte of the dataset is read."""
+    """Reads every byte of the dataset, and returns a line for each problem, which starts with the file's path."""
     manifest = dataset.manifest
     if manifest.get("checksum") != manifests.checksum(manifest):
         return [f"{dataset.folder}/{manifests.MANIFEST} does not have its own checksum."]
@@ -82,40 +83,53 @@ def _check_file(dataset: Dataset, name: str) -> str | None:
     return None if same else f"{path} does not have the manifest's SHA-256."
 
 
-def _check_shard(dataset: Dataset, shard: dict[str, Any], damaged: set[str]) -> _Checked:
+def _check_shard(dataset: Dataset, shard: dict[str, Any], damaged: set[str]) -> _ShardResult:
     path, manifest = storage.join(dataset.folder, shard["path"]), dataset.manifest
     frequencies = np.zeros((len(manifest["classes"]), 2))
     if problem := _size_problem(path, shard["bytes"]):
-        return _Checked([problem], frequencies)
-    found: list[tuple[Any, ...]] = []
+        return _ShardResult([problem], frequencies)
+    features = manifests.features(manifest)
+    indexed = ["key", "height", "width", *(feature.name for feature in index.added_features(features))]
+    found: list[dict[str, Any]] = []  # what the index should say of each record, by column
     try:
         with storage.open_read(path) as file:
-            stream, offset = _Hashing(file), 0
+            stream, offset = _HashingReader(file), 0
             for record in records.read_records(cast(BinaryIO, stream), path):
-                stored, length = Stored.parse(record), records.HEADER_BYTES + len(record) + records.FOOTER_BYTES
-                label = stored.label if manifest["multi_label"] else stored.label[0]
-                found.append((stored.key, label, offset, length, records.crc(stored.data)))
+                stored = records.parse(record, features)
+                length = records.HEADER_BYTES + len(record) + records.FOOTER_BYTES
+                place = {"offset": offset, "length": length, "image_crc32c": records.crc(stored["image"])}
+                found.append({name: stored[name] for name in indexed} | place)
                 offset += length
     except JobError as error:
-        return _Checked([str(error)], frequencies)
+        return _ShardResult([str(error)], frequencies)
     except (DecodeError, IndexError):
-        return _Checked([f"{path}: record {len(found) + 1} is not one of ours."], frequencies)
+        return _ShardResult([f"{path}: record {len(found) + 1} is not one of ours."], frequencies)
     if stream.digest.hexdigest() != shard["sha256"]:
-        return _Checked([f"{path} does not have the manifest's SHA-256."], frequencies)
+        return _ShardResult([f"{path} does not have the manifest's SHA-256."], frequencies)
     if len(found) != shard["examples"]:
-        return _Checked([f"{path} has {len(found):,} records, not {shard['examples']:,}."], frequencies)
+        return _ShardResult([f"{path} has {len(found):,} records, not {shard['examples']:,}."], frequencies)
     name = manifests.index_name(shard["path"])
-    if name not in damaged:
-        indexed = index.read_index(storage.join(dataset.folder, name)).select(_INDEXED)
-        if list(zip(*(column.to_pylist() for column in indexed.columns), strict=True)) != found:
-            return _Checked([f"{dataset.folder}/{name} does not describe the records of its shard."], frequencies)
-    labels = np.array([label for _, label, *_ in found])
-    flags = (
-        labels[labels[:, 0] >= 0]
-        if manifest["multi_label"]
-        else labels[labels >= 0, None] == np.arange(len(frequencies))
-    )
-    return _Checked([], np.stack([len(flags) - flags.sum(0), flags.sum(0)], axis=1))
+    if name not in damaged and not _describes(index.read_index(storage.join(dataset.folder, name)), found, features):
+        return _ShardResult([f"{dataset.folder}/{name} does not describe the records of its shard."], frequencies)
+    labels = np.array([row["label"] for row in found])
+    if features["label"].is_list:
+        flags = labels[labels[:, 0] >= 0]
+    else:
+        flags = labels[labels >= 0, None] == np.arange(len(frequencies))
+    return _ShardResult([], np.stack([len(flags) - flags.sum(0), flags.sum(0)], axis=1))
+
+
+def _describes(table: pa.Table, found: list[dict[str, Any]], features: Features) -> bool:
+    """Whether an index has the values that were found in the records."""
+
+    def agrees(name: str) -> bool:
+        column = table[name]
+        if name in features and features[name].type == "string":
+            column = column.cast(pa.list_(pa.binary()) if features[name].is_list else pa.binary())
+        listed, stored = column.to_pylist(), [row[name] for row in found]
+        return listed == stored or repr(listed) == repr(stored)  # NaN is equal to itself only as text
+
+    return bool(found) and all(name in table.column_names and agrees(name) for name in found[0])
 
 
 def _check_totals(dataset: Dataset, counted: dict[str | None, np.ndarray]) -> Iterator[str]:
@@ -129,7 +143,9 @@ def _check_totals(dataset: Dataset, counted: dict[str | None, np.ndarray]) -> It
             yield f"{folder}/{manifests.STATS} differs from a count of the records of {split or 'all splits'}."
     counts, size = manifest["counts"], manifest["options"]["shard_size"]
     sizes = {name: [shard["examples"] for shard in split["shards"]] for name, split in manifest["splits"].items()}
+    standard = standard_features(manifest["image"], len(manifest["classes"]), manifest["multi_label"])
     claims = {
+        "features": standard.items() <= manifests.features(manifest).items(),
         "classes": manifest["classes"] == stats["classes"],
         "examples": {name: sum(shards) for name, shards in sizes.items()} == dataset.splits,
         "shard sizes": all(set(shards[:-1]) <= {size} and max(shards, default=0) <= size for shards in sizes.values()),

@@ -14,6 +14,7 @@ from transforms.config.build import ROW_OPTIONS, BuildConfig
 from transforms.config.parts import Limits, OutputOptions, ShardOptions, SplitOptions
 from transforms.core import rows as rowlib
 from transforms.core import values
+from transforms.core.features import Features, standard_features
 from transforms.core.rows import TRAIN
 from transforms.dataset.manifest import FORMAT_VERSION
 from transforms.errors import InputError, describe_counts, some
@@ -45,6 +46,12 @@ class DatasetSpec:
     @property
     def pixels(self) -> PixelOptions:
         return self.recipe.pixels
+
+    @property
+    def features(self) -> Features:
+        """What each record holds. The image's sides are left open, because only decoding settles them."""
+        image = {"channels": self.pixels.channels, "encoding": self.pixels.encoding}
+        return standard_features(image, len(self.classes), self.source.multi_label)
 
     @property
     def splits(self) -> list[str]:

@@ -10,32 +10,38 @@ import pyarrow as pa
 from transforms import storage
 from transforms.core import progress
 from transforms.core import rows as rowlib
-from transforms.dataset import index, records
 from transforms.dataset import manifest as manifests
-from transforms.dataset.statistics import normalize
+from transforms.dataset.writing.shard import ShardWriter
 from transforms.errors import JobError
 from transforms.packs import pack_files
 from transforms.packs.packing import SHUFFLED, order_cells
 from transforms.planning.plan import Plan
 from transforms.shards.checks import CheckedDataset
 
-_CHUNK_BYTES = 1 << 19
 _TASK_SHARDS, _TASK_BYTES = 16, 256 << 20  # about the most that one task writes to remote storage
 _ALL_SPLITS = ""
 
+SHARDED = rowlib.PACKED.append(pa.field("shard", pa.int64()))  # the number of the row's shard in its split
+_HELD = SHARDED.append(pa.field("held_at", pa.int64()))  # where the row's image starts in a task's temporary file
+
 
 class Shard(NamedTuple):
+    """A shard that has been written, with the manifest's entries for it and for its index."""
+
     split: str
-    entry: dict[str, Any]  # as the manifest holds it
+    entry: dict[str, Any]
     index_entry: dict[str, Any]
 
 
 def cut_shards(rows: pa.Table, checked: CheckedDataset | None) -> Iterator[tuple[tuple[str, int], pa.Table]]:
-    """Ranks the examples of one order cell after those of the cells before it. Out: (task, rows with a `shard`)."""
+    """Gives each example its shard, and yields pairs of a writing task's key and rows with the schema SHARDED.
+
+    `rows` is one whole cell, or stretch, of the shuffled order. Its examples follow those of the cells before it.
+    """
     if checked is None:
         return
     cell = order_cells(rows.slice(0, 1), checked.plan)[0]
-    for split, part in rowlib.by_value(rows.select(rowlib.PACKED.names).sort_by(SHUFFLED), "split"):
+    for split, part in rowlib.by_value(rowlib.conform(rows, SHARDED).sort_by(SHUFFLED), "split"):
         numbers = (checked.starts[split][cell] + np.arange(len(part))) // checked.plan.sharding.size
         for number, piece in rowlib.by_cell(rowlib.with_columns(part, shard=numbers), numbers):
             yield _task(split, number, checked), piece
@@ -61,18 +67,19 @@ def _task(split: str, number: int, checked: CheckedDataset) -> tuple[str, int]:
     return _ALL_SPLITS, middle * tasks // examples
 
 
-def stored_labels(rows: pa.Table, plan: Plan, hidden: bool) -> np.ndarray:
-    """Each record's `label`: shape (rows, 1) of ids or, multi-label, (rows, classes) of flags."""
-    multi = plan.source.multi_label
-    result = np.full((len(rows), len(plan.classes) if multi else 1), -1, np.int8 if multi else np.int64)
+def stored_labels(rows: pa.Table, plan: Plan, hidden: bool) -> pa.Array:
+    """Each record's `label`: a class id, or a list with a flag for each class. All are -1 where no label is shown."""
+    as_flags = plan.features["label"].is_list
+    result = np.full((len(rows), len(plan.classes)), -1, np.int8) if as_flags else np.full(len(rows), -1, np.int64)
     if not hidden:
         owners, ids = rowlib.class_ids(rows, plan.classes, none=-1)
-        if multi:
+        if as_flags:
             result[rowlib.array(rows["labels"].is_valid())] = 0
             result[owners[ids >= 0], ids[ids >= 0]] = 1
         else:
-            result[owners, 0] = ids
-    return result
+            result[owners] = ids
+    values = pa.array(result.ravel())
+    return pa.ListArray.from_arrays(np.arange(len(rows) + 1) * len(plan.classes), values) if as_flags else values
 
 
 def write_shards(rows: pa.Table, checked: CheckedDataset) -> Iterator[Shard]:
@@ -80,9 +87,10 @@ def write_shards(rows: pa.Table, checked: CheckedDataset) -> Iterator[Shard]:
     claim, rows = checked.plan.claim, rows.sort_by(SHUFFLED)
     images = pack_files.read_images(claim.root, rows, _waste(checked))
     lengths = rowlib.array(rows["length"])
+    rows = rowlib.with_columns(rowlib.conform(rows, _HELD), held_at=np.cumsum(lengths) - lengths)
     shards = [
         shard
-        for _, part in rowlib.by_value(rowlib.with_columns(rows, held_at=np.cumsum(lengths) - lengths), "split")
+        for _, part in rowlib.by_value(rows, "split")
         for _, shard in rowlib.by_cell(part, rowlib.array(part["shard"]))
     ]
     with claim.attempt():
@@ -97,7 +105,10 @@ def write_shards(rows: pa.Table, checked: CheckedDataset) -> Iterator[Shard]:
 
 
 def _waste(checked: CheckedDataset) -> float:
-    """What is left for gaps, if the shards and the contact sheets together download twice the images' bytes."""
+    """The share of unwanted bytes that a download may include, to fetch neighbouring images in one request.
+
+    It is what remains if the shards and the contact sheets together may download twice the images' bytes.
+    """
     sheets = (
         (1 + pack_files.MOST_WASTE) * checked.example_totals.samples.stored_bytes / checked.example_totals.stored_bytes
     )
@@ -119,47 +130,9 @@ def _write_shard(rows: pa.Table, images: Iterable[bytes], checked: CheckedDatase
             f"The runner lost or repeated examples of {name}. Use DirectRunner, DataflowRunner or FlinkRunner."
         )
     labels = stored_labels(rows, plan, split in plan.splitting.hidden)
-    places: list[tuple[int, int, int]] = []
-    file = plan.claim.write(name, _chunks(rows, images, labels, checked, places))
-    parquet = _index(rows, labels, np.array(places, np.int64), plan)
-    index_file = plan.claim.write(manifests.index_name(name), [parquet])
+    channels = pa.repeat(plan.pixels.channels, len(rows))
+    writer = ShardWriter(plan.features, rows, computed={"label": labels, "channels": channels})
+    file = plan.claim.write(name, writer.chunks(images, checked.normalizer()))
+    index_file = plan.claim.write(manifests.index_name(name), [writer.index()])
     progress.report(progress.SHARDS, done=1)
     return Shard(split, {"path": name, "examples": len(rows), **file}, index_file)
-
-
-def _chunks(
-    rows: pa.Table,
-    images: Iterable[bytes],
-    labels: np.ndarray,
-    checked: CheckedDataset,
-    places: list[tuple[int, int, int]],
-) -> Iterator[bytes]:
-    """The shard's bytes. Notes in `places` the length of each record, and the length and CRC of its image."""
-    channels, constants = checked.plan.pixels.channels, checked.normalizer()
-    columns = (rows[name].to_pylist() for name in ("key", "height", "width", "crc"))
-    writer, held = records.ExampleWriter(), 0
-    parts: list[bytes] = []
-    for image, label, key, height, width, crc in zip(images, labels, *columns, strict=True):
-        if constants:
-            image = normalize(image, constants)
-            crc = records.crc(image)
-        record = writer.serialize(image, label.tolist(), key, (height, width, channels))
-        parts += records.frame(record)
-        places.append((len(record), len(image), crc))
-        held += len(record)
-        if held >= _CHUNK_BYTES:
-            yield b"".join(parts)
-            writer, parts, held = records.ExampleWriter(), [], 0
-    yield b"".join(parts)
-
-
-def _index(rows: pa.Table, labels: np.ndarray, places: np.ndarray, plan: Plan) -> bytes:
-    framed = places[:, 0] + records.HEADER_BYTES + records.FOOTER_BYTES
-    ends = np.cumsum(framed)
-    label = labels[:, 0]
-    if plan.source.multi_label:
-        label = pa.ListArray.from_arrays(np.arange(len(rows) + 1) * labels.shape[1], labels.ravel())
-    rows = rowlib.with_columns(
-        rows, start=ends - records.FOOTER_BYTES - places[:, 1], length=places[:, 1], crc=places[:, 2]
-    )
-    return index.to_parquet(rows, label=label, position=np.arange(len(rows)), offset=ends - framed, length=framed)

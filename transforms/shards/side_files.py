@@ -64,18 +64,17 @@ def stats(checked: CheckedDataset) -> dict[str, Any]:
 def manifest(
     checked: CheckedDataset, shards: dict[str, list[dict[str, Any]]], earlier_stats: dict[str, Any] | None
 ) -> Manifest:
-    """All but its `files`."""
+    """The dataset's manifest, without the `files` and `checksum` that are known only once all else is written."""
     plan, duplicates = checked.plan, checked.duplicates
+    height, width = map(checked.example_totals.side, ("height", "width"))
+    features = plan.features
+    features |= {"image": features["image"]._replace(shape=(height, width, plan.pixels.channels))}
     return {
         "format_version": manifests.FORMAT_VERSION,
         "classes": list(plan.classes),
         "multi_label": plan.source.multi_label,
-        "image": {
-            "width": checked.example_totals.side("width"),
-            "height": checked.example_totals.side("height"),
-            "channels": plan.pixels.channels,
-            "encoding": plan.pixels.encoding,
-        },
+        "image": {"width": width, "height": height, "channels": plan.pixels.channels, "encoding": plan.pixels.encoding},
+        "features": [feature._asdict() for feature in features.values()],
         "normalize": checked.normalizer(),
         "counts": {
             "found": plan.listing.found,

@@ -4,6 +4,7 @@ Small images are grouped before they are parsed, because the cost of a call is g
 """
 
 import json
+import math
 import os
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +13,8 @@ import tensorflow as tf
 
 from transforms import storage
 from transforms.config import build as config
+from transforms.core.features import Feature
+from transforms.dataset import manifest as manifests
 from transforms.dataset.manifest import STATS, Manifest, find_dataset
 from transforms.dataset.statistics import normalizer
 from transforms.errors import some
@@ -64,13 +67,14 @@ def load(
 
     count = manifest["splits"][split]["examples"]
     records = _read_records(folder, manifest["splits"][split], shuffle, seed, billed)
-    group = _group_size(manifest["image"], batch_size)
+    image = manifests.features(manifest)["image"]
+    group = _group_size(image, batch_size)
     records, whole_groups = records.repeat() if repeat else records, drop_remainder and group == batch_size
 
     stored = (manifest.get("normalize") or {}).get("mode")
     rescale = bool(steps) or normalize not in (None, stored)
     parse = _parser(manifest, one_hot, to_levels=rescale)
-    if _is_slow_to_decode(manifest["image"]):
+    if _is_slow_to_decode(image):
         dataset = _map(records, parse).batch(group, whole_groups)
     else:
         dataset = _map(records.batch(group, whole_groups), parse)
@@ -121,17 +125,15 @@ def _read_records(folder: str, split: dict[str, Any], shuffle: bool, seed: int |
     return interleave(paths, width, max(shard["examples"] for shard in shards) + 1)
 
 
-def _group_size(image: dict[str, Any], batch_size: int | None) -> int:
-    """How many examples travel together."""
-    if image["height"] is None or image["width"] is None:
-        return 1
-    values = image["height"] * image["width"] * image["channels"]
-    return batch_size or max(1, min(_GROUP_RECORDS, _GROUP_VALUES // values))
+def _group_size(image: Feature, batch_size: int | None) -> int:
+    """How many examples are parsed and augmented together."""
+    values = math.prod(side or 0 for side in image.shape)  # 0 if the size varies
+    return (batch_size or max(1, min(_GROUP_RECORDS, _GROUP_VALUES // values))) if values else 1
 
 
-def _is_slow_to_decode(image: dict[str, Any]) -> bool:
+def _is_slow_to_decode(image: Feature) -> bool:
     """Whether a call for each image pays, by sharing the work more evenly among threads."""
-    return image["encoding"] in ("jpeg", "png") and (image["height"] or 0) * (image["width"] or 0) >= _LARGE_PIXELS
+    return image.encoding != "raw" and math.prod(side or 0 for side in image.shape[:2]) >= _LARGE_PIXELS
 
 
 def _map(dataset: tf.data.Dataset, function: Callable[..., Any]) -> tf.data.Dataset:
@@ -139,42 +141,50 @@ def _map(dataset: tf.data.Dataset, function: Callable[..., Any]) -> tf.data.Data
     return dataset.map(function, num_parallel_calls=tf.data.AUTOTUNE, deterministic=True)
 
 
+def parsing_spec(feature: Feature) -> Any:
+    """How tf.io.parse_example reads a feature. One whose length varies comes as a ragged tensor."""
+    if feature.encoding:
+        return tf.io.FixedLenFeature([], tf.string)
+    if None not in feature.shape:
+        return tf.io.FixedLenFeature(feature.shape, tf.as_dtype(feature.type))
+    inner = [tf.io.RaggedFeature.UniformRowLength(side) for side in feature.shape[1:]]
+    return tf.io.RaggedFeature(tf.as_dtype(feature.type), partitions=inner)
+
+
 def _parser(manifest: Manifest, one_hot: bool, to_levels: bool) -> Callable[[tf.Tensor], tuple[tf.Tensor, tf.Tensor]]:
-    """From a record, or a group, to images and labels. `to_levels` gives float32 from 0 to 255, whatever is stored."""
-    image, classes, stored = manifest["image"], len(manifest["classes"]), manifest.get("normalize")
-    features = {
-        "image": tf.io.FixedLenFeature([], tf.string),
-        "label": tf.io.FixedLenFeature([classes] if manifest["multi_label"] else [], tf.int64),
-        **{side: tf.io.FixedLenFeature([], tf.int64) for side in ("height", "width") if image[side] is None},
-    }
+    """A function from a record, or a group of them, to images and labels.
+
+    With `to_levels` the images are float32 from 0 to 255, whatever is stored.
+    """
+    features, classes, stored = manifests.features(manifest), len(manifest["classes"]), manifest.get("normalize")
+    image = features["image"]
+    varying = [name for name, side in zip(("height", "width"), image.shape, strict=False) if side is None]
+    specs = {name: parsing_spec(features[name]) for name in ("image", "label", *varying)}
 
     def parse(records: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        parsed = tf.io.parse_example(records, features)
-        images, labels = _decode(parsed, image), parsed["label"]
-        images = tf.ensure_shape(images, [*records.shape, image["height"], image["width"], image["channels"]])
+        parsed = tf.io.parse_example(records, specs)
+        images, labels = tf.ensure_shape(_decode(parsed, image), [*records.shape, *image.shape]), parsed["label"]
         if to_levels:
             images = tf.round(images * stored["scale"] + stored["offset"]) if stored else tf.cast(images, tf.float32)
         if one_hot:
-            labels = tf.cast(labels > 0, tf.float32) if manifest["multi_label"] else tf.one_hot(labels, classes)
+            labels = tf.cast(labels > 0, tf.float32) if features["label"].is_list else tf.one_hot(labels, classes)
         return images, labels
 
     return parse
 
 
-def _decode(parsed: dict[str, tf.Tensor], image: dict[str, Any]) -> tf.Tensor:
-    encoding, channels = image["encoding"], image["channels"]
-    if encoding in ("raw", "float32"):
-        sides = [image[side] or parsed[side][0] for side in ("height", "width")]  # sizes vary only in groups of one
-        values = tf.io.decode_raw(parsed["image"], tf.uint8 if encoding == "raw" else tf.float32)
-        return tf.reshape(values, [-1, *sides, channels])
+def _decode(parsed: dict[str, tf.Tensor], feature: Feature) -> tf.Tensor:
+    data, (height, width, channels) = parsed[feature.name], feature.shape
+    if feature.encoding == "raw":
+        sides = height or parsed["height"][0], width or parsed["width"][0]  # sizes vary only in groups of one
+        return tf.reshape(tf.io.decode_raw(data, tf.as_dtype(feature.type)), [-1, *sides, channels])
 
-    def one(data: tf.Tensor) -> tf.Tensor:
-        if encoding == "png":
+    def decode_file(data: tf.Tensor) -> tf.Tensor:
+        if feature.encoding == "png":
             return tf.io.decode_png(data, channels)
         return tf.io.decode_jpeg(data, channels, dct_method="INTEGER_ACCURATE")  # the default differs from Pillow's
 
-    data = parsed["image"]
-    return tf.map_fn(one, data, fn_output_signature=tf.uint8) if data.shape.rank else one(data)
+    return tf.map_fn(decode_file, data, fn_output_signature=tf.uint8) if data.shape.rank else decode_file(data)
 
 
 def _augment(dataset: tf.data.Dataset, step: Step, position: int, seed: int | None) -> tf.data.Dataset:

@@ -9,7 +9,10 @@ from pathlib import Path
 import numpy as np
 
 from transforms import storage
-from transforms.dataset.reader import Dataset, Stored, stored_examples
+from transforms.core.features import Feature
+from transforms.dataset import manifest as manifests
+from transforms.dataset.reader import Dataset, decode, stored_examples
+from transforms.dataset.records import StoredExample
 from transforms.errors import InputError
 from transforms.images import png
 from transforms.images.formats import EXTENSIONS
@@ -20,7 +23,7 @@ _NAME_BYTES = 180
 
 
 def export(dataset: Dataset, folder: str, limit: int | None) -> int:
-    """Writes split/class/file, taking from the splits in turn. Returns how many."""
+    """Writes up to `limit` images as split/class/file, taking from the splits in turn, and returns their number."""
     if (
         "://" in folder
         or os.path.isfile(folder)
@@ -28,9 +31,9 @@ def export(dataset: Dataset, folder: str, limit: int | None) -> int:
         or storage.is_inside(folder, dataset.folder)
     ):
         raise InputError(f"--export {folder} must be a new or empty local folder, outside the dataset.")
-    turns = zip_longest(*(_files(dataset, split) for split in dataset.splits))
+    rounds = zip_longest(*(_files(dataset, split) for split in dataset.splits))
     written = 0
-    for parts, data in islice(filter(None, chain.from_iterable(turns)), limit):
+    for parts, data in islice(filter(None, chain.from_iterable(rounds)), limit):
         try:
             _create(Path(folder, *parts), data)
         except OSError as error:
@@ -45,28 +48,25 @@ def _safe(name: str) -> str:
 
 
 def _files(dataset: Dataset, split: str) -> Iterator[tuple[list[str], bytes]]:
-    manifest = dataset.manifest
-    encoding, classes = manifest["image"]["encoding"], manifest["classes"]
+    """The parts of each image's path, and its file's contents."""
+    features, classes = manifests.features(dataset.manifest), dataset.classes
+    suffix = "jpg" if features["image"].encoding == "jpeg" else "png"
     for stored in stored_examples(dataset, split):
-        name = stored.key.decode(errors="replace").rpartition("/")[2]
+        name = stored["key"].decode(errors="replace").rpartition("/")[2]
         stem, _, extension = name.rpartition(".")
         name = _safe(stem if extension.lower().encode() in EXTENSIONS else name)
-        if -1 in stored.label:
+        if -1 in np.ravel(stored["label"]):
             label = "_unlabelled"
         else:
-            ids = np.flatnonzero(stored.label) if manifest["multi_label"] else stored.label
+            ids = np.flatnonzero(stored["label"]) if features["label"].is_list else [stored["label"]]
             label = "+".join(classes[number] for number in ids) or "_no_class"
-        yield (
-            [_safe(split), _safe(label), f"{name}.{'jpg' if encoding == 'jpeg' else 'png'}"],
-            _viewable(stored, dataset),
-        )
+        yield [_safe(split), _safe(label), f"{name}.{suffix}"], _viewable(features["image"], stored, dataset)
 
 
-def _viewable(stored: Stored, dataset: Dataset) -> bytes:
-    encoding, constants = dataset.manifest["image"]["encoding"], dataset.manifest["normalize"]
-    if encoding in ("jpeg", "png"):
-        return stored.data
-    pixels = stored.pixels(encoding)
+def _viewable(image: Feature, stored: StoredExample, dataset: Dataset) -> bytes:
+    if image.encoding != "raw":
+        return bytes(stored["image"])
+    pixels, constants = decode(image, stored), dataset.manifest["normalize"]
     if constants:
         pixels = np.rint(pixels * constants["scale"] + constants["offset"]).astype(np.uint8)
     return png.encode(pixels)

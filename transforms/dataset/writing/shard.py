@@ -1,0 +1,78 @@
+"""Writing one shard and its index, with whatever features the dataset has."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from transforms.core import rows as rowlib
+from transforms.core.features import Feature, Features
+from transforms.dataset import index, records
+from transforms.dataset.statistics import normalize
+
+_CHUNK_BYTES = 1 << 19
+
+
+@dataclass
+class ShardWriter:
+    """Makes the bytes of a shard, and then those of its index.
+
+    A feature's values are the column of its name, in `computed` or else in `rows`. A list has them flat, row by row.
+    """
+
+    features: Features
+    rows: pa.Table
+    computed: dict[str, pa.Array]
+    _record_lengths: list[int] = field(default_factory=list)
+    _image_lengths: list[int] = field(default_factory=list)
+    _image_crcs: list[int] = field(default_factory=list)
+
+    def chunks(self, images: Iterable[bytes], normalizer: dict[str, Any] | None) -> Iterator[bytes]:
+        """The framed records. `images` has the stored image of each row, which `normalizer` turns into float32."""
+        others = [feature for feature in self.features.values() if feature.name != "image"]
+        columns = (_record_values(feature, self._column(feature)) for feature in others)
+        writer, held = records.ExampleWriter(others), 0
+        parts: list[bytes] = []
+        for image, crc, values in zip(images, self.rows["crc"].to_pylist(), zip(*columns, strict=True), strict=True):
+            if normalizer:
+                image = normalize(image, normalizer)
+                crc = records.crc(image)
+            record = writer.serialize(values, image)
+            parts += records.frame(record)
+            self._record_lengths.append(len(record))
+            self._image_lengths.append(len(image))
+            self._image_crcs.append(crc)
+            held += len(record)
+            if held >= _CHUNK_BYTES:
+                yield b"".join(parts)
+                writer, parts, held = records.ExampleWriter(others), [], 0
+        yield b"".join(parts)
+
+    def index(self) -> bytes:
+        """The Parquet index of the records that `chunks` has given."""
+        lengths = np.array(self._record_lengths) + records.HEADER_BYTES + records.FOOTER_BYTES
+        ends, image_lengths = np.cumsum(lengths), np.array(self._image_lengths)
+        starts = ends - records.FOOTER_BYTES - image_lengths
+        rows = rowlib.with_columns(self.rows, start=starts, length=image_lengths, crc=np.array(self._image_crcs))
+        values = {feature.name: self._column(feature) for feature in index.added_features(self.features)}
+        return index.to_parquet(rows, **values, position=np.arange(len(rows)), offset=ends - lengths, length=lengths)
+
+    def _column(self, feature: Feature) -> pa.Array:
+        column = self.computed[feature.name] if feature.name in self.computed else self.rows[feature.name]
+        if feature.type == "float32":  # so that the index holds the very values that the records do
+            return column.cast(pa.list_(pa.float32()) if feature.is_list else pa.float32())
+        return column
+
+
+def _record_values(feature: Feature, column: pa.Array) -> Iterable[Any]:
+    """Each row's value. Lists are made one at a time, because a shard's flags for many classes would fill memory."""
+    flat = pc.list_flatten(column) if feature.is_list else column
+    values = rowlib.array(flat.cast(pa.binary()) if feature.type == "string" else flat)
+    if not feature.is_list:
+        return list(values.tolist())
+    ends = np.cumsum(rowlib.array(pc.list_value_length(column)), dtype=np.int64).tolist()
+    return (values[start:end].tolist() for start, end in pairwise([0, *ends]))

@@ -6,11 +6,9 @@ _ENCODINGS = "ascii utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 utf-32-le 
 
 
 def find_encoding(data: bytes) -> str | None:
-    """Returns the name of the codec that reads `data`, or None if it is not text in an encoding that we support.
+    """Returns the supported codec that best fits `data`, or None if the bytes are not text.
 
-    Pass the whole file, since its first accent may come at the very end.
+    Pass the whole file, since its first accent may come at the very end. Decode strictly: a damaged file fits none.
     """
     # chardet takes valid UTF-8 for UTF-8. charset-normalizer ranks by looks, and garbles a short table with one "5€".
-    return chardet.detect(
-        data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS, no_match_encoding=None, compat_names=False
-    )["encoding"]
+    return chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS, compat_names=False)["encoding"]

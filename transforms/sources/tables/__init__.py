@@ -1,4 +1,8 @@
-"""Label tables as people save them. Where two readings fit, the result is an error that names both."""
+"""Reads label tables as people save them.
+
+`inspect_table` decides how to read one, and `read_table` streams its rows. Where two readings fit, the result is an
+error that names both.
+"""
 
 from transforms.sources.tables.model import Table, TableOptions
 from transforms.sources.tables.reader import inspect_table, read_table

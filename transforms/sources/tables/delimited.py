@@ -1,4 +1,4 @@
-"""Rows of CSV and of whitespace-separated lists, and the choice between their separators."""
+"""Reads the rows of CSV and of whitespace-separated lists, and finds which separator a file uses."""
 
 import csv
 import re
@@ -15,11 +15,12 @@ _WORD = re.compile(r'"([^"]*)"(?!\S)|(\[[^\[\]]*\](?!\S)|\S+)')
 
 
 def text_rows(lines: Iterable[str], form: Format) -> Rows:
+    """Splits lines of text into numbered rows of cells."""
     return _spaced_rows(lines, form.name_start) if form.kind == "spaced" else _csv_rows(lines, form.separator)
 
 
 def find_separator(lines: list[str], encoding: str) -> Format:
-    """The reading of the first lines that looks most like a label table."""
+    """Returns the format under which a file's first lines look most like a label table."""
     if lines and (declared := _DECLARED.fullmatch(lines[0])):
         return Format("delimited", encoding, declared[1])
     forms = [Format("delimited", encoding, separator) for separator in ",;\t|"]
@@ -40,7 +41,7 @@ def find_separator(lines: list[str], encoding: str) -> Format:
 
 
 def _score(lines: list[str], form: Format) -> int:
-    """Rewards rows of one width, cells that are whole file names, and usual column names."""
+    """Scores a format by how many rows of one width, whole file names and usual column names it finds in the lines."""
     rows = []
     with suppress(TableError):  # Reading with the winner reports the fault, with its line.
         for _, cells in text_rows(lines, form):

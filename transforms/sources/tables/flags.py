@@ -1,4 +1,4 @@
-"""Columns of yes-or-no flags, one column a class."""
+"""Reads labels that are given as flags: each class has a column, whose cells say yes or no."""
 
 import unicodedata
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ _PLAIN = dict.fromkeys(("1", "true", "yes", "y", "t"), True) | dict.fromkeys(("0
 
 
 def canonical(cell: str) -> str:
-    """One spelling for 1, 1.0 and 1e0, for TRUE and true, and for an empty cell."""
+    """Returns one spelling for cells that mean the same, such as 1 and 1.0, or TRUE and true. No text is "blank"."""
     cell = unicodedata.normalize("NFKC", cell).strip().casefold().replace("−", "-")
     if is_number(cell) and (number := float(cell.replace(",", "."))).is_integer():
         return str(int(number))
@@ -22,6 +22,7 @@ def looks_like_flag(cell: str) -> bool:
 
 
 def parse_label_values(text: str | None) -> dict[str, bool]:
+    """Parses --label_values, such as "blank=0,-1=1", into whether each cell means yes."""
     meanings: dict[str, bool] = {}
     for pair in text.split(",") if text is not None else ():
         cell, equals, target = pair.rpartition("=")
@@ -34,7 +35,7 @@ def parse_label_values(text: str | None) -> dict[str, bool]:
 
 
 class FlagReader:
-    """Turns a row's flags into class names. Remembers what it has seen, since -1 depends on the rest."""
+    """Turns a row's flags into class names. It remembers the cells it has seen, since -1 is unclear beside 0."""
 
     def __init__(self, classes: Sequence[str], columns: Sequence[int], label_values: str | None) -> None:
         self._columns = sorted(zip(classes, columns, strict=True))
@@ -43,6 +44,7 @@ class FlagReader:
         self._first_no: dict[bool, str] = {}  # By whether it is a -1 that nobody has explained.
 
     def read(self, line: int, cells: list[str]) -> list[str]:
+        """Returns the sorted names of the classes whose flags say yes."""
         known = self._known
         try:
             return [name for name, column in self._columns if known[cells[column]]]
@@ -52,7 +54,7 @@ class FlagReader:
             return self.read(line, cells)
 
     def check(self) -> None:
-        """Nothing is left to check: every flag is judged as it is read."""
+        """Does nothing, since every flag is checked as it is read. `NameReader` needs this step after each batch."""
 
     def _meaning(self, cell: str, place: str) -> bool:
         value = canonical(cell)

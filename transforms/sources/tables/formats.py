@@ -6,16 +6,18 @@ from itertools import islice
 
 from transforms.sources.tables import typed
 from transforms.sources.tables.delimited import find_separator, text_rows
+from transforms.sources.tables.lines import LONGEST_LINE, read_lines, unpacked
 from transforms.sources.tables.model import Format, Opener, Rows, TableError
-from transforms.sources.tables.text import LONGEST_LINE, UNMARKED, find_encoding, read_lines, unpacked
+from transforms.sources.text import find_encoding
 
 _JSON = re.compile(r'\ufeff?\s*(?:\{\s*["}]|\[\s*[\[\]{"])')
 _MARKUP = re.compile(r"\ufeff?\s*<(?:\?xml|!doctype|html|table)", re.IGNORECASE)
 _SAVE_AS = "Save it as CSV, JSON Lines, Parquet or xlsx."
+_ENCODING_BYTES = 1 << 30  # This much is held in memory while the encoding is found.
 
 
 def find_formats(open_file: Opener) -> list[Format]:
-    """One format, or one for each sheet of a workbook."""
+    """Returns the file's format in a list, which for a workbook has an entry for each sheet."""
     with unpacked(open_file) as stream:
         head = stream.read(4096)
     if head.startswith(b"PAR1") and not head[4:5].isalnum():
@@ -24,8 +26,13 @@ def find_formats(open_file: Opener) -> list[Format]:
         return [Format("xlsx", sheet=name) for name in typed.sheet_names(open_file)]
     if head.startswith(b"\xd0\xcf\x11\xe0"):
         raise TableError(f"it is an old .xls workbook or has a password. {_SAVE_AS}")
-    encoding = find_encoding(head)
-    start = head.decode("utf-8" if encoding == UNMARKED else encoding, "replace")
+    with unpacked(open_file) as stream:
+        encoding = find_encoding(stream.read(_ENCODING_BYTES))
+    if encoding is None:
+        raise TableError(
+            "it is damaged, or is not text in UTF-8, UTF-16, UTF-32 or Windows-1252. Save it as UTF-8 CSV."
+        )
+    start = head.decode(encoding, "replace")
     if _MARKUP.match(start):
         raise TableError(f"it is HTML or XML. {_SAVE_AS}")
     if _JSON.match(start):
@@ -40,6 +47,7 @@ def find_formats(open_file: Opener) -> list[Format]:
 
 
 def open_rows(open_file: Opener, form: Format) -> Rows:
+    """Yields every row of the file, including its titles, header and blank rows."""
     if form.kind == "parquet":
         yield from typed.parquet_rows(open_file)
     elif form.kind == "xlsx":

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from transforms.errors import some
-from transforms.sources.tables.model import SAMPLE_ROWS, Format, Grid, Row, Rows, TableError, TableOptions
+from transforms.sources.tables.model import SAMPLE_ROWS, Format, Grid, Row, RowPair, Rows, TableError, TableOptions
 from transforms.sources.tables.vocabulary import (
     LABEL,
     PATH,
@@ -15,7 +15,7 @@ from transforms.sources.tables.vocabulary import (
     is_image,
     is_named,
     is_number,
-    key,
+    plain_name,
 )
 
 _MOST_TITLE_ROWS = 50
@@ -26,12 +26,12 @@ _FOOTER = re.compile(
 )
 
 
-def select(columns: Sequence[str], wanted: str, flag: str) -> int:
-    """The column that a flag names: by its name, then by its name loosely, then by its 1-based number."""
+def select_column(columns: Sequence[str], wanted: str, flag: str) -> int:
+    """Returns the column that an option names: by its exact name, its name loosely, or else its 1-based number."""
     wanted = unicodedata.normalize("NFC", wanted.strip())
     found = [at for at, name in enumerate(columns) if name == wanted]
-    if not found and key(wanted):
-        found = [at for at, name in enumerate(columns) if key(name) == key(wanted)]
+    if not found and plain_name(wanted):
+        found = [at for at, name in enumerate(columns) if plain_name(name) == plain_name(wanted)]
     if len(found) > 1:
         numbers = " or ".join(str(at + 1) for at in found)
         raise TableError(f"several columns are named {wanted!r}. Give {flag} the number of one: {numbers}.")
@@ -42,19 +42,19 @@ def select(columns: Sequence[str], wanted: str, flag: str) -> int:
     raise TableError(f"it has no column {wanted!r}. Give {flag} a name or number from {some(columns, 20)}.")
 
 
-def values(rows: Iterable[Row], column: int) -> list[str]:
-    """A column's cells that are not blank."""
+def filled_cells(rows: Iterable[RowPair], column: int) -> list[str]:
+    """Returns the cells of a column that are not blank."""
     return [cells[column] for _, cells in rows if column < len(cells) and cells[column]]
 
 
 def find_grid(rows: list[Row], form: Format, options: TableOptions) -> Grid:
-    """Lays out a sample that has no blank rows."""
+    """Finds the header, the first line of data and the path column in a table's first rows, none of them blank."""
     header: list[str] | None = list(form.keys)
-    if form.kind == "json" and len(rows) == 1 and any(cell.startswith("[{") for cell in rows[0][1]):
+    if form.kind == "json" and len(rows) == 1 and any(cell.startswith("[{") for cell in rows[0].cells):
         raise TableError("it is one nested JSON document, as COCO's are. Write one object an image, one a line.")
     if not header and rows:
         header, rows = _find_header(rows, options)
-    rows = [row for row in rows if not _is_comment(row[1])]
+    rows = [row for row in rows if not _is_comment(row.cells)]
     if not rows:
         raise TableError("it has no data rows. It needs a row for each image, with its path and label.")
     usual_length = Counter(len(cells) for _, cells in rows if len(cells) > 1).most_common(1)
@@ -69,15 +69,18 @@ def find_grid(rows: list[Row], form: Format, options: TableOptions) -> Grid:
             header = ["", *header]  # CelebA leaves its first column unnamed.
         columns = tuple(unicodedata.normalize("NFC", name.strip()) for name in header[: _filled_width(header)])
     path = _find_path(columns, rows, options)
-    return Grid(columns, header is not None, rows[0][0], path, _mostly_images(rows, path))
+    return Grid(columns, header is not None, rows[0].line, path, _mostly_images(rows, path))
 
 
-def data_rows(rows: Iterable[Row], grid: Grid, fewest_cells: int) -> Rows:
-    """The rows that describe images, each with a cell for every column."""
-    width, path = len(grid.columns), grid.path
+def data_rows(rows: Iterable[RowPair], grid: Grid, fewest_cells: int) -> Rows:
+    """Yields the rows that describe images, each with a cell for every column.
+
+    A row under `fewest_cells` is an error.
+    """
+    width, path = len(grid.columns), grid.path_column
     header = [name.casefold() for name in grid.columns]
     header_words = {name for name in header if grid.has_header and not is_number(name)}
-    held: list[Row] = []  # A footer, unless more data follows.
+    possible_footer: list[RowPair] = []  # A footer, unless more data follows.
     for row in rows:
         line, cells = row
         if line < grid.first_line:
@@ -88,16 +91,17 @@ def data_rows(rows: Iterable[Row], grid: Grid, fewest_cells: int) -> Rows:
                 continue
             if name.casefold() in header_words and _repeats_header(row, header, path):
                 continue
-            if len(held) < SAMPLE_ROWS and _may_be_footer(cells, name, grid):
-                held.append(row)
+            if len(possible_footer) < SAMPLE_ROWS and _may_be_footer(cells, name, grid):
+                possible_footer.append(row)
                 continue
-        if held:
-            yield from (_fitted(earlier, grid, fewest_cells) for earlier in held)
-            held.clear()
-        yield row if len(cells) == width and name else _fitted(row, grid, fewest_cells)
+        if possible_footer:
+            yield from (_fit_to_columns(earlier, grid, fewest_cells) for earlier in possible_footer)
+            possible_footer.clear()
+        yield row if len(cells) == width and name else _fit_to_columns(row, grid, fewest_cells)
 
 
-def _repeats_header(row: Row, header: list[str], path: int) -> bool:
+def _repeats_header(row: RowPair, header: list[str], path: int) -> bool:
+    """Tells whether a row is the header again, as in joined files. A header with other columns is an error."""
     line, cells = row
     if [unicodedata.normalize("NFC", cell).casefold() for cell in cells[: _filled_width(cells)]] == header:
         return True
@@ -112,10 +116,11 @@ def _may_be_footer(cells: list[str], name: str, grid: Grid) -> bool:
         return True
     filled = [cell for cell in cells if cell]
     # A lone word is more likely a row that was cut short.
-    return grid.extensions and len(filled) == 1 and " " in filled[0] and not is_image(filled[0])
+    return grid.has_extensions and len(filled) == 1 and " " in filled[0] and not is_image(filled[0])
 
 
-def _fitted(row: Row, grid: Grid, fewest_cells: int) -> Row:
+def _fit_to_columns(row: RowPair, grid: Grid, fewest_cells: int) -> RowPair:
+    """Pads or trims a row to the table's width, and refuses it if it is too short, too long or has no path."""
     line, cells = row
     width = len(grid.columns)
     if len(cells) < fewest_cells or any(cells[width:]):
@@ -124,9 +129,10 @@ def _fitted(row: Row, grid: Grid, fewest_cells: int) -> Row:
             "Give it one cell a column, and put quotes around a cell that holds the separator."
         )
     cells = cells[:width] + [""] * (width - len(cells))
-    if fewest_cells and not cells[grid.path]:
+    if fewest_cells and not cells[grid.path_column]:
         raise TableError(
-            f"line {line} has no path in column {grid.title(grid.path)!r}: {some(cells)}. Fill it in or delete the row."
+            f"line {line} has no path in column {grid.title(grid.path_column)!r}: {some(cells)}. "
+            "Fill it in or delete the row."
         )
     return line, cells
 
@@ -139,11 +145,12 @@ def _is_comment(cells: list[str]) -> bool:
 
 
 def _filled_width(cells: Sequence[str]) -> int:
+    """Counts the cells up to the last one that is not blank."""
     return max((at + 1 for at, cell in enumerate(cells) if cell), default=0)
 
 
 def _mostly_images(rows: list[Row], column: int) -> bool:
-    cells = values(rows, column)
+    cells = filled_cells(rows, column)
     return 2 * sum(map(is_image, cells)) >= len(cells) > 0
 
 
@@ -152,29 +159,29 @@ def _mostly_distinct(cells: list[str]) -> bool:
 
 
 def _find_header(rows: list[Row], options: TableOptions) -> tuple[list[str] | None, list[Row]]:
-    """The header, if there is one, and the rows from the first datum on."""
+    """Returns the header, or None if there is none, and the rows from the first line of data on."""
     top = [cells for _, cells in rows[:_MOST_TITLE_ROWS]]
     image_at = next((at for at, cells in enumerate(top) if any(map(is_image, cells)) and not _is_comment(cells)), None)
     asked = (options.path_column, options.split_column, options.group_column, *options.label_columns)
-    named = {key(name) for name in asked if name and not name.isdecimal()}
+    named = {plain_name(name) for name in asked if name and not name.isdecimal()}
 
     def usual_names(cells: list[str]) -> int:
-        return sum(key(cell) in named or is_named(cell, PATH, WEAK_PATH, LABEL, SPLIT) for cell in cells if cell)
+        return sum(plain_name(cell) in named or is_named(cell, PATH, WEAK_PATH, LABEL, SPLIT) for cell in cells if cell)
 
     # Titles and comments are narrower than the data, so of two rows with usual names the wider is the header.
     width = Counter(len(cells) for _, cells in rows).most_common(1)[0][0]
     ranked = [
         (abs(len(cells) - width) <= 1 and len(cells) > 1, not _is_comment(cells), usual_names(cells), at)
         for at, cells in enumerate(top[:image_at])
-        if usual_names(cells) and not _recurs(rows, at)
+        if usual_names(cells) and not _has_repeated_word(rows, at)
     ]
     if ranked:
         at = top.index(top[max(ranked)[-1]])  # Joined files repeat their header.
         wide = [above for above in range(at) if _filled_width(top[above]) > 1 and not _is_comment(top[above])]
         if data := [above for above in wide if len(top[above]) == len(top[at]) and _is_like_data(rows, above, at)]:
             raise TableError(
-                f"line {rows[data[0]][0]} could be a title or data, since line {rows[at][0]} looks like the header. "
-                "Put one header on the first line."
+                f"line {rows[data[0]].line} could be a title or data, "
+                f"since line {rows[at].line} looks like the header. Put one header on the first line."
             )
         if image_at is not None:
             fuller = any(sum(map(bool, cells)) > sum(map(bool, top[at])) for cells in top[at + 1 : image_at])
@@ -185,7 +192,7 @@ def _find_header(rows: list[Row], options: TableOptions) -> tuple[list[str] | No
     above = [at for at, cells in enumerate(top[:image_at]) if _filled_width(cells) > 1 and not _is_comment(cells)]
     if not above:
         return None, rows[image_at:]
-    if _recurs(rows, above[0]) and not _heads_numbers(rows, above[0]):
+    if _has_repeated_word(rows, above[0]) and not _heads_numbers(rows, above[0]):
         return None, rows[above[0] :]
     at = above[0] if image_at is None else above[-1]
     if _heads_numbers(rows, at):
@@ -193,34 +200,34 @@ def _find_header(rows: list[Row], options: TableOptions) -> tuple[list[str] | No
     if all(map(is_number, top[at][1:])) and image_at is None:
         return None, rows[at:]
     raise TableError(
-        f"line {rows[at][0]} ({some(top[at])}) could be the header or the first image. If it is the header, "
+        f"line {rows[at].line} ({some(top[at])}) could be the header or the first image. If it is the header, "
         "name its column of paths with --path_column. If not, add a header such as path,label."
     )
 
 
-def _recurs(rows: list[Row], at: int) -> bool:
-    """Whether a word of this row comes again in its column, as a class does and a column name does not."""
-    cells = rows[at][1]
+def _has_repeated_word(rows: list[Row], at: int) -> bool:
+    """Tells whether a word of row `at` comes again in its column, as a class does and a column name does not."""
+    cells = rows[at].cells
     if any(is_named(cell, PATH) for cell in cells[:1]) or sum(is_named(cell, WEAK_PATH, LABEL) for cell in cells) > 1:
         return False
     words = [(column, cell) for column, cell in enumerate(cells[:20]) if cell and not is_number(cell)]
-    others = [row for row in rows[at + 1 :] if row[1] != cells]
-    return any(cell in values(others, column) for column, cell in words)
+    others = [row for row in rows[at + 1 :] if row.cells != cells]
+    return any(cell in filled_cells(others, column) for column, cell in words)
 
 
 def _is_like_data(rows: list[Row], at: int, header_at: int) -> bool:
-    """Whether all but one of this row's cells come again in their columns under the header."""
-    cells, below = rows[at][1][:20], rows[header_at + 1 :]
-    return sum(cell in values(below, column) for column, cell in enumerate(cells)) >= len(cells) - 1 and not any(
+    """Tells whether all but one of the cells of row `at` come again in their columns under the header."""
+    cells, below = rows[at].cells[:20], rows[header_at + 1 :]
+    return sum(cell in filled_cells(below, column) for column, cell in enumerate(cells)) >= len(cells) - 1 and not any(
         cell.endswith(":") or " " in cell for cell in cells[:1]
     )
 
 
 def _heads_numbers(rows: list[Row], at: int) -> bool:
-    """Whether a word of this row stands over a column of numbers or flags."""
+    """Tells whether a word of row `at` stands over a column of numbers or yes-or-no flags."""
     flags = {"true", "false", "yes", "no", "y", "n"}
-    for column, cell in enumerate(rows[at][1][:20]):
-        below = values(rows[at + 1 : at + 200], column)
+    for column, cell in enumerate(rows[at].cells[:20]):
+        below = filled_cells(rows[at + 1 : at + 200], column)
         kinds = [is_number(value) or value.casefold() in flags for value in (cell, *below)]
         if cell and below and not kinds[0] and 2 * sum(kinds) > len(below):
             return True
@@ -228,16 +235,17 @@ def _heads_numbers(rows: list[Row], at: int) -> bool:
 
 
 def _find_path(columns: tuple[str, ...], rows: list[Row], options: TableOptions) -> int:
+    """Returns the column of image paths: the one that --path_column names, or else the only one that fits."""
     if options.path_column is not None:
-        return select(columns, options.path_column, "--path_column")
+        return select_column(columns, options.path_column, "--path_column")
     every = range(len(columns))
     strong = [at for at in every if is_named(columns[at], PATH)]
     weak = [at for at in every if is_named(columns[at], WEAK_PATH)]
     images = [at for at in every if _mostly_images(rows[:200], at)]
-    local = [at for at in images if not values(rows, at)[0].startswith(("http://", "https://"))]
+    local = [at for at in images if not filled_cells(rows, at)[0].startswith(("http://", "https://"))]
     found = [at for at in local if at in strong] or sorted({*strong, *local}) or weak or images
     if not found and len(columns) == 2 and not is_named(columns[0], LABEL):
-        ids_first = _mostly_distinct(values(rows, 0)) and not _mostly_distinct(values(rows, 1))
+        ids_first = _mostly_distinct(filled_cells(rows, 0)) and not _mostly_distinct(filled_cells(rows, 1))
         found = [0] if ids_first and columns[0] else []
     if len(found) == 1:
         return found[0]

@@ -1,30 +1,38 @@
-"""What the user asks for, and what inspection settles."""
+"""Defines the records that describe a label table: the user's options, and what was found from its first rows."""
 
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
-from typing import BinaryIO, Literal
+from typing import BinaryIO, Literal, NamedTuple
 
 from transforms.errors import some
 
 Opener = Callable[[], BinaryIO]
-Row = tuple[int, list[str]]
-"""A 1-based line number and trimmed cells. Every format is reduced to these."""
-Rows = Generator[Row, None, None]
+"""Opens the table's file afresh on each call, as a seekable stream."""
+RowPair = tuple[int, list[str]]
+"""Holds the fields of a `Row`. Streams use plain pairs, which are cheaper to make by the million."""
+Rows = Generator[RowPair, None, None]
 LabelKind = Literal["single", "separated", "lists", "flags"]
 
 SAMPLE_ROWS = 5_000
 SAMPLE_CELLS = 1_000_000
 NONE = "none"
-"""As --label_separator: a cell is one name, exactly as typed. As --split_column: there is no such column."""
+"""Given to --label_separator, it takes each cell as one name. Given to --split_column, it says that there is none."""
+
+
+class Row(NamedTuple):
+    """Holds one row of any format: its 1-based line number, and its cells as trimmed text."""
+
+    line: int
+    cells: list[str]
 
 
 class TableError(Exception):
-    """A fault in the table. The reader adds the table's name and raises it as an InputError."""
+    """Reports a fault in the table. The reader adds the table's name and raises it as an `InputError`."""
 
 
 @dataclass(frozen=True)
 class TableOptions:
-    """The flags that concern the table, as typed."""
+    """Holds the command-line options that concern the table, as the user typed them."""
 
     path_column: str | None = None
     split_column: str | None = None
@@ -36,38 +44,42 @@ class TableOptions:
 
 @dataclass(frozen=True)
 class Format:
-    """How bytes become rows."""
+    """Says how the bytes of a file, or of one sheet of a workbook, become rows of cells."""
 
     kind: Literal["delimited", "spaced", "json", "parquet", "xlsx"]
     encoding: str = ""
     separator: str = ""
-    name_start: int = 0  # In a spaced list, the word at which the file name begins.
+    name_start: int = 0  # In a whitespace-separated list, the file name begins at this word.
     keys: tuple[str, ...] = ()  # Column names that the format itself supplies.
     sheet: str = ""
 
 
 @dataclass(frozen=True)
 class Grid:
-    """Where the data lies among the rows."""
+    """Says what the columns are called, on which line the data starts, and which column holds the image paths."""
 
     columns: tuple[str, ...]  # Their 1-based numbers where there is no header.
     has_header: bool
     first_line: int
-    path: int
-    extensions: bool  # Whether names end in an image extension, which tells a footer from an id.
+    path_column: int
+    has_extensions: bool  # Whether names end in an image extension, which tells a footer from an id.
 
     def title(self, column: int) -> str:
-        """What selects the column on the command line."""
+        """Returns the name that selects a column on the command line, or its 1-based number if no name does."""
         name = self.columns[column]
         return name if name and self.columns.count(name) == 1 else str(column + 1)
 
     def titles(self, columns: list[int] | tuple[int, ...]) -> str:
+        """Lists the titles of the first few columns, for a message."""
         return some(map(self.title, columns), 12)
 
 
 @dataclass(frozen=True)
 class Table:
-    """One reading of a table. Columns are 0-based indices into `grid.columns`."""
+    """Holds all that is needed to read a table, but none of its rows.
+
+    Columns are 0-based indices into `grid.columns`.
+    """
 
     name: str
     options: TableOptions
@@ -86,10 +98,11 @@ class Table:
 
     @property
     def flag_classes(self) -> tuple[str, ...]:
+        """Returns the class names if each class has a yes-or-no column, and nothing otherwise."""
         return tuple(self.grid.columns[column] for column in self.labels) if self.label_kind == "flags" else ()
 
     def describe(self) -> list[str]:
-        """Lines for --preview."""
+        """Returns the lines in which --preview says how the table is read."""
         grid = self.grid
         meaning = {
             "single": "one class name a row",
@@ -99,15 +112,16 @@ class Table:
         }[self.label_kind]
         sheet = f" of sheet {self.format.sheet!r}" if self.format.sheet else ""
         header = "" if grid.has_header else ", no header"
+        encoding = f", {self.format.encoding} text" if self.format.encoding else ""
         lines = [
-            f"label table: {self.name} (data from line {grid.first_line}{sheet}{header})",
-            f"path column: {grid.title(grid.path)!r}",
+            f"label table: {self.name} (data from line {grid.first_line}{sheet}{header}{encoding})",
+            f"path column: {grid.title(grid.path_column)!r}",
             f"label column{'s' * (len(self.labels) > 1)}: {grid.titles(self.labels)} ({meaning})",
         ]
         for role, column in (("split", self.split), ("group", self.group)):
             if column is not None:
                 lines.append(f"{role} column: {grid.title(column)!r}")
-        used = {grid.path, self.split, self.group, *self.labels}
+        used = {grid.path_column, self.split, self.group, *self.labels}
         if unused := [column for column in range(len(grid.columns)) if column not in used]:
             lines.append(f"unused columns: {grid.titles(unused)}")
         return lines

@@ -1,4 +1,4 @@
-"""A column of class names: one a cell, several with a separator, or a list."""
+"""Reads labels from one column of class names. A cell holds one name, several with a separator, or a list."""
 
 import ast
 import json
@@ -18,6 +18,7 @@ _SPREADSHEET_ERROR = re.compile(r"#(?:N/A|REF!|VALUE!|NAME\?|DIV/0!|NUM!|NULL!|S
 
 
 def find_kind(cells: list[str], options: TableOptions) -> LabelKind:
+    """Decides from a sample of the label cells whether each holds one name, separated names or a list."""
     separator = options.label_separator
     if separator == "":
         raise TableError(f"--label_separator is empty. Give the text between names, or {NONE}.")
@@ -34,7 +35,7 @@ def _is_list(cell: str) -> bool:
 
 
 def _list_items(cell: str) -> list[str] | None:
-    """The items of a list as JSON, Python or NumPy prints it; None if it is not a flat list."""
+    """Returns the items of a list as JSON, Python or NumPy prints it, or None if the cell is not a flat list."""
     if cell in ("()", "set()"):
         return []
     if not _is_list(cell) or cell[-1] not in "])}":
@@ -55,8 +56,8 @@ def _list_items(cell: str) -> list[str] | None:
     return items if at == len(inner) else None
 
 
-def _likeness(name: str) -> str:
-    """Equal for names that are probably one class typed two ways. Single letters keep their case."""
+def _loose_spelling(name: str) -> str:
+    """Returns the same text for names that are probably one class typed two ways. Single letters keep their case."""
     name = " ".join(unicodedata.normalize("NFKC", name).replace("\u200b", "").split())
     name = re.sub(r"(?<=\d)\.0$|(?<=\w\w)\.$", "", name)
     return name.casefold() if len(name) > 1 else name
@@ -78,13 +79,14 @@ class NameReader:
         self._checked = 0
 
     def read(self, line: int, cells: list[str]) -> list[str] | None:
+        """Returns the row's sorted class names, or None if the row of a single-label table has no label."""
         cell = cells[self._column]
         if cell in self._parsed:
             return self._parsed[cell]
         names = sorted({unicodedata.normalize("NFC", part.strip()) for part in self._parts(cell, line)} - {""})
         for name in names:
             if name not in self._first_line:
-                self._meet(name, line)
+                self._check_new_name(name, line)
         if len(self._parsed) < _MOST_REMEMBERED:
             self._parsed[cell] = names
         return names
@@ -95,7 +97,7 @@ class NameReader:
             return
         self._checked = len(self._first_line)
         for separator in "|;,+/ " if self._kind == "single" else "|;,":
-            if name := self._compound(separator):
+            if name := self._find_compound_name(separator):
                 raise TableError(
                     f"{name!r} (line {self._first_line[name]}) could be one class or several. Give "
                     f"--label_separator {separator!r} if it is several, or {self._override} if it is one name."
@@ -119,7 +121,8 @@ class NameReader:
             )
         return items
 
-    def _meet(self, name: str, line: int) -> None:
+    def _check_new_name(self, name: str, line: int) -> None:
+        """Remembers a name on first sight, and refuses it if it is damaged or is another spelling of an earlier one."""
         if _CONTROL.search(name) or _SPREADSHEET_ERROR.fullmatch(name):
             raise TableError(
                 f"the label {name[:80]!r} at line {line} is a spreadsheet error or holds a control character. "
@@ -128,15 +131,18 @@ class NameReader:
         if len(self._first_line) >= _MOST_REMEMBERED:
             return
         self._first_line[name] = line
-        other = self._spelling.setdefault(_likeness(name), name)
+        other = self._spelling.setdefault(_loose_spelling(name), name)
         if other != name and not self._as_typed:
             raise TableError(
                 f"{other!r} (line {self._first_line[other]}) and {name!r} (line {line}) could be one class or two. "
                 f"Spell them alike, or give {self._override} to keep every name as typed."
             )
 
-    def _compound(self, separator: str) -> str | None:
-        """A name whose parts behave like classes. Spaces need more evidence: "hot dog" is not "dog"."""
+    def _find_compound_name(self, separator: str) -> str | None:
+        """Returns a name whose parts seem to be classes, if any.
+
+        A space needs more evidence: "hot dog" is not "dog".
+        """
         alone = self._first_line
         split = {name: {part.strip() for part in name.split(separator)} - {""} for name in alone if separator in name}
         split = {name: parts for name, parts in split.items() if len(parts) > 1}

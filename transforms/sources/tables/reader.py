@@ -1,8 +1,9 @@
-"""Settles one reading from a sample, then streams the table and holds every row to that reading."""
+"""Decides how to read a table from its first rows, then streams the table and checks every row against that."""
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from itertools import islice
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -10,7 +11,7 @@ from transforms.errors import ImageShardsError, InputError, some
 from transforms.sources.tables.columns import find_labels, find_split
 from transforms.sources.tables.flags import FlagReader, parse_label_values
 from transforms.sources.tables.formats import find_formats, open_rows
-from transforms.sources.tables.grid import data_rows, find_grid, select, values
+from transforms.sources.tables.grid import data_rows, filled_cells, find_grid, select_column
 from transforms.sources.tables.model import (
     SAMPLE_CELLS,
     SAMPLE_ROWS,
@@ -19,6 +20,7 @@ from transforms.sources.tables.model import (
     LabelKind,
     Opener,
     Row,
+    RowPair,
     Table,
     TableError,
     TableOptions,
@@ -39,25 +41,34 @@ SCHEMA = pa.schema(
 )
 
 
+class _Sheet(NamedTuple):
+    """Holds the first rows of a file or of a workbook's sheet, and how they were read."""
+
+    format: Format
+    grid: Grid
+    sample: list[Row]
+
+
 def inspect_table(open_file: Opener, name: str, options: TableOptions) -> Table:
-    """Settles format, header and columns from the first rows. `open_file` gives a fresh seekable stream."""
-    with _reported(name):
+    """Finds a table's encoding, format, header and columns. `name` is what messages call the table."""
+    with _as_input_error(name):
         parse_label_values(options.label_values)
-        form, grid, sample = _locate(open_file, options)
-        table = _assign(name, options, form, grid, sample)
-        for _ in _batches(iter(sample), table):  # Faults in the sample then show in --preview too.
+        sheet = _find_sheet(open_file, options)
+        table = _assign_columns(name, options, sheet.format, sheet.grid, sheet.sample)
+        for _ in _batches(iter(sheet.sample), table):  # Faults in the sample then show in --preview too.
             pass
         return table
 
 
 def read_table(open_file: Opener, table: Table) -> Iterator[pa.Table]:
-    """Batches of SCHEMA. A late row can still raise, so act on none until the last has come."""
-    with _reported(table.name), closing(open_rows(open_file, table.format)) as rows:
+    """Yields the rows in batches of `SCHEMA`. A late row can still raise, so act on none until the last has come."""
+    with _as_input_error(table.name), closing(open_rows(open_file, table.format)) as rows:
         yield from _batches(rows, table)
 
 
 @contextmanager
-def _reported(name: str) -> Iterator[None]:
+def _as_input_error(name: str) -> Iterator[None]:
+    """Turns any fault in the table into an `InputError` that names it. Storage errors pass through."""
     try:
         yield
     except ImageShardsError:
@@ -73,48 +84,51 @@ def _reported(name: str) -> Iterator[None]:
 
 
 def _sample(open_file: Opener, form: Format) -> list[Row]:
+    """Returns the first rows that are not blank, and fewer of them if they are very wide."""
     sample: list[Row] = []
     cells = characters = 0
     with closing(open_rows(open_file, form)) as rows:
-        for row in rows:
-            if any(row[1]):
+        for row in map(Row._make, rows):
+            if any(row.cells):
                 sample.append(row)
-                cells, characters = cells + len(row[1]), characters + sum(map(len, row[1]))
+                cells, characters = cells + len(row.cells), characters + sum(map(len, row.cells))
             if len(sample) >= SAMPLE_ROWS or cells > SAMPLE_CELLS or characters > _SAMPLE_CHARACTERS:
                 break
     return sample
 
 
-def _locate(open_file: Opener, options: TableOptions) -> tuple[Format, Grid, list[Row]]:
-    """The only sheet that lists images. Other formats have one sheet."""
+def _find_sheet(open_file: Opener, options: TableOptions) -> _Sheet:
+    """Returns the only sheet that lists images. A file that is not a workbook counts as one sheet."""
     found, faults = [], []
     for form in find_formats(open_file):
         if sample := _sample(open_file, form):
             try:
-                found.append((form, find_grid(sample, form, options), sample))
+                found.append(_Sheet(form, find_grid(sample, form, options), sample))
             except TableError as error:
                 fault = TableError(f"in sheet {form.sheet!r}, {error}") if form.sheet else error
                 if any(is_image(cell) for _, cells in sample for cell in cells):
                     raise fault from error
                 faults.append(fault)
     if len(found) > 1:
-        sheets = some(form.sheet for form, _, _ in found)
+        sheets = some(sheet.format.sheet for sheet in found)
         raise TableError(f"the labels could be in any of the sheets {sheets}. Save the right one alone, or join them.")
     if not found:
         raise faults[0] if faults else TableError("it is empty. It needs a row for each image.")
     return found[0]
 
 
-def _assign(name: str, options: TableOptions, form: Format, grid: Grid, sample: list[Row]) -> Table:
-    """Gives the columns their roles."""
-    rows = list(data_rows(sample, grid, fewest_cells=0))
+def _assign_columns(name: str, options: TableOptions, form: Format, grid: Grid, sample: list[Row]) -> Table:
+    """Decides which columns hold the labels, the split and the group."""
+    rows = list(map(Row._make, data_rows(sample, grid, fewest_cells=0)))
     if not rows:
         raise TableError("it has no data rows. It needs a row for each image, with its path and label.")
-    labels = [select(grid.columns, wanted, "--label_columns") for wanted in options.label_columns]
-    group = None if options.group_column is None else select(grid.columns, options.group_column, "--group_column")
-    taken = {grid.path, *labels} | ({group} if group is not None else set())
+    labels = [select_column(grid.columns, wanted, "--label_columns") for wanted in options.label_columns]
+    group = (
+        None if options.group_column is None else select_column(grid.columns, options.group_column, "--group_column")
+    )
+    taken = {grid.path_column, *labels} | ({group} if group is not None else set())
     split = find_split(grid, rows, options, taken)
-    roles = [grid.path, *labels] + ([split] if split is not None else [])
+    roles = [grid.path_column, *labels] + ([split] if split is not None else [])
     if twice := [column for column in roles if roles.count(column) > 1]:
         raise TableError(
             f"column {grid.title(twice[0])!r} is used twice. "
@@ -124,7 +138,7 @@ def _assign(name: str, options: TableOptions, form: Format, grid: Grid, sample: 
     if not labels:
         labels, assumed_empty = find_labels(grid, rows, {*taken, *roles})
     # A spreadsheet stores no trailing blanks. In text, only unused and mostly blank columns may be left off.
-    needed = [at for at in range(len(grid.columns)) if 2 * len(values(rows, at)) >= len(rows)]
+    needed = [at for at in range(len(grid.columns)) if 2 * len(filled_cells(rows, at)) >= len(rows)]
     fewest_cells = 1 if form.kind == "xlsx" else 1 + max(*needed, *taken, *roles, *labels)
     kind = _label_kind(grid, labels, rows, options)
     return Table(name, options, form, grid, kind, tuple(labels), split, group, fewest_cells, tuple(assumed_empty))
@@ -137,7 +151,7 @@ def _label_kind(grid: Grid, labels: list[int], rows: list[Row], options: TableOp
                 f"--label_values explains several columns of flags, but the labels are the one column "
                 f"{grid.title(labels[0])!r}. Leave it out, or name the flags with --label_columns."
             )
-        return find_kind(values(rows, labels[0]), options)
+        return find_kind(filled_cells(rows, labels[0]), options)
     if options.label_separator is not None:
         raise TableError(
             f"--label_separator cannot apply to the flags {grid.titles(labels)}. "
@@ -149,14 +163,15 @@ def _label_kind(grid: Grid, labels: list[int], rows: list[Row], options: TableOp
     return "flags"
 
 
-def _batches(rows: Iterator[Row], table: Table) -> Iterator[pa.Table]:
+def _batches(rows: Iterator[RowPair], table: Table) -> Iterator[pa.Table]:
+    """Turns rows of cells into Arrow tables of `SCHEMA`, leaving out the rows that describe no image."""
     reader = (
         FlagReader(table.flag_classes, table.labels, table.options.label_values)
         if table.label_kind == "flags"
         else NameReader(table)
     )
     data = data_rows(rows, table.grid, table.fewest_cells)
-    path, split, group = table.grid.path, table.split, table.group
+    path, split, group = table.grid.path_column, table.split, table.group
     while True:
         names, labels, splits, groups, lines = [], [], [], [], []
         for line, cells in islice(data, BATCH_ROWS):

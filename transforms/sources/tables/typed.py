@@ -1,4 +1,4 @@
-"""Rows of the formats whose cells have types: JSON, Parquet and xlsx."""
+"""Reads the rows of the formats whose cells have types: JSON, Parquet and xlsx. Every cell becomes text."""
 
 import json
 import re
@@ -9,15 +9,15 @@ from itertools import islice
 from typing import Any
 
 from transforms.errors import some
+from transforms.sources.tables.lines import LONGEST_LINE, read_lines, unpacked
 from transforms.sources.tables.model import SAMPLE_ROWS, Format, Opener, Rows, TableError
-from transforms.sources.tables.text import LONGEST_LINE, read_lines, unpacked
 
 _BETWEEN_RECORDS = re.compile(r"[\s,]*")
 _MOST_SHEET_ROWS = 1 << 20
 
 
 def as_text(value: object) -> str:
-    """What a person would have typed in a CSV cell."""
+    """Returns a value as a person would have typed it in a CSV cell."""
     if isinstance(value, str):
         return value.strip()
     if value is None or value != value:
@@ -35,6 +35,7 @@ def as_text(value: object) -> str:
 
 
 def json_keys(open_file: Opener, encoding: str) -> tuple[str, ...]:
+    """Returns the field names of the first records, which serve as the table's columns."""
     with closing(_json_records(open_file, encoding)) as records:
         return tuple({name: None for _, record in islice(records, SAMPLE_ROWS) for name in record})
 
@@ -56,7 +57,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _json_records(open_file: Opener, encoding: str) -> Generator[tuple[int, dict[str, Any]], None, None]:
-    """The objects of JSON Lines, or of one array, without holding the whole text."""
+    """Yields each object of JSON Lines, or of one array, with its line number, without holding the whole text."""
     decode = json.JSONDecoder(object_pairs_hook=_without_repeats).raw_decode
     text, at, line, ended = "", 0, 1, False
     started = in_array = False
@@ -150,6 +151,7 @@ def _sheet_cells(open_file: Opener, name: str, *, results: bool) -> Generator[tu
 
 
 def sheet_rows(open_file: Opener, name: str) -> Rows:
+    """Yields a sheet's rows as a spreadsheet program shows them. A formula with no saved result is an error."""
     # Asked for results alone, openpyxl shows a formula that was never calculated as a blank cell.
     with closing(_sheet_cells(open_file, name, results=True)) as calculated:
         for line, cells in _sheet_cells(open_file, name, results=False):

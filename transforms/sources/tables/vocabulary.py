@@ -1,4 +1,4 @@
-"""The usual names of columns, and the look of a file name."""
+"""Recognises the usual names of columns, and cells that are file names or numbers."""
 
 import re
 import unicodedata
@@ -28,19 +28,20 @@ _METADATA = re.compile(
 )
 
 
-def key(name: str) -> str:
-    """A column name without case, spaces or punctuation."""
+def plain_name(name: str) -> str:
+    """Returns a column name without case, spaces or punctuation, which is the form that the patterns here match."""
     return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", name).casefold()))
 
 
 def is_named(name: str, *patterns: re.Pattern[str]) -> bool:
-    plain = key(name)
+    """Tells whether a name matches any of the patterns, whatever its case, spaces and punctuation."""
+    plain = plain_name(name)
     return any(pattern.fullmatch(plain) for pattern in patterns)
 
 
 def is_metadata(name: str) -> bool:
-    """Whether the name says that the column holds something other than classes."""
-    return is_named(name, _METADATA, PATH) or (is_named(name, WEAK_PATH) and key(name) != "name")
+    """Tells whether a column's name says that it holds something other than classes."""
+    return is_named(name, _METADATA, PATH) or (is_named(name, WEAK_PATH) and plain_name(name) != "name")
 
 
 def is_image(cell: str) -> bool:

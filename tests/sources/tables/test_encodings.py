@@ -47,6 +47,7 @@ def test_utf16_that_looks_like_ascii_needs_its_mark():
 
 def test_bytes_that_are_not_text_are_refused():
     assert_refused(bytes(range(256)), ["not text", "UTF-8"])
+    assert_refused(b"path,label\na.jpg,c\x81t\n", ["a.jpg,c\\x81", "not text", "UTF-8"])
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

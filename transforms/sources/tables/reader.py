@@ -75,6 +75,11 @@ def _as_input_error(name: str) -> Iterator[None]:
         raise
     except TableError as error:
         raise InputError(f"Label table {name}: {error}") from error
+    except UnicodeDecodeError as error:
+        raise InputError(
+            f"Label table {name}: it is damaged or in an encoding that is not supported, since the bytes "
+            f"{error.object[max(error.start - 20, 0) : error.end]!r} are not text. Save it as UTF-8."
+        ) from error
     except Exception as error:
         # On damaged bytes, the zip, XML, gzip and Parquet parsers raise nearly every built-in exception.
         raise InputError(

@@ -17,7 +17,7 @@ from transforms.shards import checks
 from transforms.shards.example_totals import ExampleTotals
 from transforms.shards.side_files import rejected_lines
 from transforms.splits.duplicates import DuplicateTotals
-from transforms.wiring import Stage, singleton, summed
+from transforms.wiring import Stage, in_run, singleton, summed
 
 
 class CheckDataset(Stage):
@@ -33,7 +33,7 @@ class CheckDataset(Stage):
     def expand(self, inputs: tuple[beam.PCollection, ...]) -> beam.PCollection:
         examples, frequencies, rejected, duplicates = inputs
         return self._plan | "Check" >> beam.FlatMap(
-            _check,
+            in_run(check_and_clear),
             summed(examples | "ExampleTotals" >> beam.Map(ExampleTotals.of, singleton(self._plan)), ExampleTotals),
             summed(duplicates, DuplicateTotals),
             summed(rejected | "CountRejects" >> beam.Map(Rejects.of), Rejects),
@@ -42,7 +42,7 @@ class CheckDataset(Stage):
         )
 
 
-def _check(
+def check_and_clear(
     plan: Plan,
     example_totals: ExampleTotals,
     duplicates: DuplicateTotals,

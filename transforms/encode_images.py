@@ -1,4 +1,4 @@
-"""Decoding, resizing and encoding alone, for a pipeline that has its own source and sink."""
+"""The stage that only decodes, resizes and encodes, for a pipeline that has its own source and sink."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -24,7 +24,7 @@ class Encoded(NamedTuple):
 
 
 class EncodeImages(Stage):
-    """In: (any key, the bytes of an image file). Out: `Encoded`."""
+    """Takes pairs of any key and the bytes of an image file, and gives the encoded and the rejected images."""
 
     def __init__(self, options: PixelOptions) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""Stage: decode, resize and encode images into pack files. Only rows go on; pixels never enter a shuffle."""
+"""The stage that decodes, resizes and encodes images into pack files. Only rows go on, so no pixel is shuffled."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -6,13 +6,12 @@ from typing import Any, NamedTuple
 import apache_beam as beam
 import pyarrow as pa
 
-from transforms.core import offload
 from transforms.core import rows as rowlib
-from transforms.packs import packing
+from transforms.packs import cutting, packing
 from transforms.planning.plan import Plan
 from transforms.sources.base import Source
 from transforms.versions import last_version
-from transforms.wiring import GroupRows, Redistribute, Stage, singleton
+from transforms.wiring import GroupRows, Redistribute, Stage, offloaded, singleton
 
 
 class Packed(NamedTuple):
@@ -21,7 +20,7 @@ class Packed(NamedTuple):
 
 
 class PackImages(Stage):
-    """In: tables of `rows.LISTED`. Out: `Packed`, two collections of tables of `rows.PACKED`.
+    """Takes tables of `rows.LISTED`, and gives the usable and the rejected images as tables of `rows.PACKED`.
 
     With `earlier`, the rows of `ReadLastVersion`, images that have not changed are not decoded again.
     """
@@ -32,12 +31,12 @@ class PackImages(Stage):
 
     def expand(self, listed: beam.PCollection) -> Packed:
         plan = singleton(self._plan)
-        rows = listed | beam.FlatMap(packing.in_shuffle, plan)
+        rows = listed | beam.FlatMap(cutting.in_shuffle, plan)
         if self._source.lists_packs:
             keyed = rows | "KeepRanges" >> beam.Map(lambda batch: (batch["key"][0].as_py(), batch))
         else:
             inputs = (rows,) if self._earlier is None else (rows, self._earlier)
-            keyed = inputs | GroupRows(packing.order_cells, plan) | "CutPacks" >> beam.FlatMap(_cut, plan)
+            keyed = inputs | GroupRows(cutting.order_cells, plan) | "CutPacks" >> beam.FlatMap(_cut, plan)
         decoded = (
             keyed | Redistribute() | "Decode" >> beam.ParDo(_Decode(), plan).with_outputs("rejected", main="images")
         )
@@ -47,12 +46,16 @@ class PackImages(Stage):
 def _cut(cell: tuple[Any, ...], plan: Plan) -> Iterator[tuple[Any, pa.Table]]:
     rows, *earlier = cell
     if rows is not None:
-        yield from packing.cut_packs(last_version.recall_by_key(rows, earlier[0], plan) if any(earlier) else rows, plan)
+        yield from cutting.cut_packs(last_version.recall_by_key(rows, earlier[0], plan) if any(earlier) else rows, plan)
 
 
 class _Decode(beam.DoFn):
+    def __init__(self) -> None:
+        super().__init__()
+        self._pack = offloaded(packing.pack)
+
     def process(self, keyed: tuple[Any, pa.Table], plan: Plan) -> Iterator[Any]:
-        for rows in offload.run(packing.pack, keyed[1], plan):
+        for rows in self._pack(keyed, plan):
             if len(usable := rowlib.usable(rows)):
                 yield usable
             if len(usable) < len(rows):

@@ -1,13 +1,10 @@
 """The stage that writes the shards and their index."""
 
-from typing import Any
-
 import apache_beam as beam
 
-from transforms.core import offload
-from transforms.packs.packing import order_cells
+from transforms.packs.cutting import order_cells
 from transforms.shards import sharding
-from transforms.wiring import GroupRows, Redistribute, Stage, singleton, unpacking
+from transforms.wiring import GroupRows, Redistribute, Stage, offloaded, singleton, unpacking
 
 
 class WriteShards(Stage):
@@ -27,9 +24,5 @@ class WriteShards(Stage):
             | GroupRows(order_cells, singleton(self._plan))
             | beam.FlatMap(unpacking(sharding.cut_shards), checked)
             | Redistribute()
-            | beam.FlatMap(_write, checked)
+            | beam.FlatMap(offloaded(sharding.write_shards), checked)
         )
-
-
-def _write(task: tuple[Any, Any], checked: Any) -> Any:
-    return offload.run(sharding.write_shards, task[1], checked)

@@ -102,6 +102,9 @@ def test_pixel_sums_equal_numpy(channels):
     images.insert(4, np.full((2100, 2100, channels), 255, np.uint8))  # more than may wait
     sums = PixelSums(channels)
     for image in images:
-        sums.add(image)
+        sums.add(image, image)
     wide = [image.reshape(-1, channels).astype(np.int64) for image in images]
-    assert np.array_equal(sums.result(), [[x.sum(0), (x * x).sum(0), x.min(0), x.max(0)] for x in wide])
+    assert np.array_equal(
+        np.reshape(sums.columns()["pixel_sums"].to_pylist(), (-1, 4, channels)),
+        [[x.sum(0), (x * x).sum(0), x.min(0), x.max(0)] for x in wide],
+    )

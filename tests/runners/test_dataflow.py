@@ -17,7 +17,6 @@ from apache_beam.transforms.environments import EmbeddedPythonEnvironment
 from beam_jobs.runners.dataflow import default_job_name
 from tests.fake_dataflow import FakeDataflow
 from tests.support import COMMAND, ROOT, shards, tree
-from transforms.packs import packing
 
 JOB = ["--input=gs://bucket/in", "--output=gs://bucket/out", "--size=8", "--shard_size=10", "--splits=a=0.7,b=0.3"]
 CLOUD = ["--runner=DataflowRunner", "--project=my-project", "--region=us-central1", "--temp_location=gs://bucket/tmp"]
@@ -151,8 +150,7 @@ def test_the_staged_job_needs_neither_launcher_nor_checkout(
     assert stored(emulator, "out/", ".tfrecord") == shards(out)
 
 
-def test_the_graph_does_not_grow_with_the_input(service, emulator, command, monkeypatch):
-    monkeypatch.setattr(packing, "convert", None)
+def test_the_graph_does_not_grow_with_the_input(service, emulator, command):
     sizes = []
     for folder in ("in/eel", "in"):
         command(
@@ -165,6 +163,7 @@ def test_the_graph_does_not_grow_with_the_input(service, emulator, command, monk
             f"--staging_location=gs://bucket/s{len(sizes)}",
         )
         sizes.append(len(stored(emulator, f"s{len(sizes)}/")["pipeline.pb"]))
+    assert not stored(emulator, "out/")  # the launcher decoded nothing into a pack
     assert max(sizes) < 1_000_000
     assert abs(sizes[0] - sizes[1]) < 200
 

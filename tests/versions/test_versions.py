@@ -5,24 +5,19 @@ import shutil
 
 import pytest
 
+from tests.faults import disk_full_at, spoilt_in_secret
 from tests.support import keys, labels, manifest, noise, put, rejected, saved, shards, split_of, tree, write_images
 from transforms.core import rows
-from transforms.errors import JobError
-from transforms.packs import packing
-from transforms.storage.local import Local
 
 
 @pytest.fixture
-def night(pets, out, command, monkeypatch):
-    """Builds a version, and notes how many images it read."""
-    convert, read = packing.convert, []
-    monkeypatch.setattr(packing, "convert", lambda *arguments: (read.append(1), convert(*arguments))[1])
+def night(pets, out, command):
+    """Builds a version, and notes in `decoded` how many images its manifest says were decoded."""
 
     def run(*more, status=0):
-        read.clear()
         flags = ["--size=8", "--shard_size=5", "--versioned", "--max_rejected=20%", *more]
         printed = command("build", "--input", pets, "--output", out, *flags, status=status)
-        run.read = len(read)
+        run.decoded = None if status else manifest(latest(out))["run"]["decoded"]
         return printed
 
     return run
@@ -39,7 +34,7 @@ def test_a_night_of_every_kind_of_change(night, pets, out, monkeypatch, cell_row
     night("--splits=train=0.5,eval=0.5")
     first, before = tree(out), split_of(latest(out))
     assert "Already up to date" in night("--splits=train=0.5,eval=0.5")
-    assert (tree(out), night.read) == (first, 0)
+    assert tree(out) == first
 
     write_images(pets, {"ant": 2, "dog": 3}, first=100)
     (pets / "cat/0000.png").unlink()
@@ -47,11 +42,13 @@ def test_a_night_of_every_kind_of_change(night, pets, out, monkeypatch, cell_row
     for old, new in moves.items():
         (pets / old).rename(pets / new)
     put(pets / "dog/0000.png", saved(noise("edited")))
-    printed = night("--splits=eval=0.5,train=0.5")
+    unchanged = set(before) - {"cat/0000.png", "dog/0000.png", *moves}
+    with spoilt_in_secret(pets / key for key in unchanged):
+        printed = night("--splits=eval=0.5,train=0.5")
 
     about, after = manifest(latest(out)), split_of(latest(out))
     assert latest(out).name == "v0002"
-    assert (night.read, about["run"]["decoded"], about["run"]["reused"]) == (8, 8, 19)
+    assert (about["run"]["decoded"], about["run"]["reused"]) == (8, 19)
     assert about["classes"] == ["cat", "dog", "eel", "ant"]
     assert set(after) == set(tree(pets)) - {"cat/broken.png"}
     assert all(after[moves.get(key, key)] == split for key, split in before.items() if key != "cat/0000.png")
@@ -71,13 +68,14 @@ def test_reuse_gives_the_bytes_of_a_fresh_build(night, pets, out, tmp_path, comm
         shutil.copy(pets / "dog/0001.png", pets / f"dog/copy-{name}.png")
     night("--duplicates=drop")
     (pets / "dog/0001.png").unlink()  # so a copy that was dropped, and never stored, takes its place
-    night("--duplicates=drop")
-    assert night.read == 0
+    with spoilt_in_secret(pets.rglob("*.png")):
+        night("--duplicates=drop")
+    assert (night.decoded, rejected(latest(out))) == (0, {})
     assert "dog/copy-a.png" in keys(latest(out))
     command("build", "--input", pets, "--output", tmp_path / "fresh", "--size=8", "--shard_size=5", "--duplicates=drop")
     assert shards(latest(out)) == shards(tmp_path / "fresh")
     night("--size=6")
-    assert night.read == 25
+    assert night.decoded == 25
 
 
 def test_relabelling_in_a_table_decodes_nothing(night, pets, out, tmp_path):
@@ -85,8 +83,9 @@ def test_relabelling_in_a_table_decodes_nothing(night, pets, out, tmp_path):
     table = put(tmp_path / "labels.csv", text + "cat/0000.png,dog\n")
     night("--labels", table)
     put(table, text.replace(",eel", ",bee"))
-    assert "1 added, 0 removed, 3 relabelled" in night("--labels", table)
-    assert night.read == 1
+    with spoilt_in_secret(pets / key for key in keys(latest(out))):
+        assert "1 added, 0 removed, 3 relabelled" in night("--labels", table)
+    assert night.decoded == 1
     assert manifest(latest(out))["classes"] == ["cat", "dog", "eel", "bee"]
 
 
@@ -96,7 +95,7 @@ def test_float32_is_decoded_again_and_keeps_its_splits(night, pets, out):
     before = split_of(latest(out))
     write_images(pets, {"cat": 9}, first=100)
     night(*flags)
-    assert night.read == 32
+    assert night.decoded == 32
     assert before.items() <= split_of(latest(out)).items()
 
 
@@ -125,18 +124,10 @@ def test_old_versions_are_deleted_but_not_other_peoples_files(night, pets, out):
 
 
 @pytest.mark.parametrize("ending", ["00001-of-00005.tfrecord", "manifest.json", "LATEST"])
-def test_the_night_after_a_killed_one_recovers(night, pets, out, monkeypatch, ending):
+def test_the_night_after_a_failed_one_recovers(night, pets, out, ending):
     night()
     write_images(pets, {"cat": 1}, first=100)
-    move = Local._move
-
-    def killed(self, source, path, if_stamp):
-        if path.endswith(ending):
-            raise JobError("killed")
-        return move(self, source, path, if_stamp)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(Local, "_move", killed)
+    with disk_full_at(ending):
         night(status=1)
     assert latest(out).name == "v0001"
     write_images(pets, {"dog": 2}, first=100)
@@ -151,7 +142,7 @@ def test_a_damaged_last_version(night, pets, out):
     night()
     (out / "v0001/train-00000-of-00005.tfrecord").unlink()
     night()
-    assert (latest(out).name, night.read) == ("v0002", 23)
+    assert (latest(out).name, night.decoded) == ("v0002", 23)
     (out / "v0002/stats.json").unlink()
     assert "has lost 'stats.json'" in night(status=2)
 

@@ -1,14 +1,14 @@
 """The options of a build. The command's flags and help are made from these fields."""
 
 from collections.abc import Sequence
-from dataclasses import MISSING, dataclass, fields
+from dataclasses import MISSING, dataclass, fields, replace
 from functools import cached_property
 
 from transforms.config.fields import BILLING_HELP, Names, Pairs, apply_billing, option, parse_fields
 from transforms.config.parts import Limits, SplitOptions
 from transforms.core import values
 from transforms.errors import InputError
-from transforms.images.options import ENCODINGS, INTERPOLATIONS, RESIZE_MODES, PixelOptions
+from transforms.images.options import CHANNELS, ENCODINGS, INTERPOLATIONS, QUALITY_RANGE, RESIZE_MODES, PixelOptions
 
 NORMALIZE_MODES = ("none", "unit", "signed", "mean_range", "standard")
 TABLE_OPTIONS = ("path_column", "split_column", "group_column", "label_columns", "label_separator", "label_values")
@@ -44,10 +44,10 @@ class BuildConfig:
     size: int | str | tuple[int, int] | None = option("N, WIDTHxHEIGHT or original. Default: 224; arrays: original.")
     resize: str | None = option("How an image is fitted to --size. Default: stretch.", choices=RESIZE_MODES)
     interpolation: str | None = option("The resizing filter. Default: bicubic.", choices=INTERPOLATIONS)
-    channels: int | None = option("Colour or grey. Default: 3; arrays: their own.", choices=(3, 1))
+    channels: int | None = option("Colour or grey. Default: 3; arrays: their own.", choices=CHANNELS)
     background: str = option("The colour under transparency and of padding. Default: white.", "white")
     encoding: str | None = option("How pixels are stored. Default: jpeg; arrays: png.", choices=ENCODINGS)
-    quality: int | None = option("JPEG quality. Default: 95.", whole=(1, 100))
+    quality: int | None = option("JPEG quality. Default: 95.", whole=QUALITY_RANGE)
     normalize: str | None = option("The scaling of float32 pixels. Default: unit.", choices=NORMALIZE_MODES)
     stats_split: str | None = option("The split that gives --normalize its constants. Default: train, else the first.")
     shard_size: int = option("Examples in every shard of a split but its last. Default: 1024.", 1024, whole=(1,))
@@ -67,9 +67,8 @@ class BuildConfig:
     def __post_init__(self) -> None:
         parse_fields(self)
         apply_billing(self)
-        _ = self.limits, self.splitting, values.colour(self.background)  # parsed now, so that a bad value fails now
-        if self.size is not None:
-            values.size(self.size)
+        # These are parsed now, so that a bad value fails now.
+        _ = self.limits, self.splitting, PixelOptions(size=self.size, background=self.background)  # type: ignore[arg-type]
         if not self.labels:
             # Containers take --label_columns too, so it is refused only once the input is known.
             self.refuse([name for name in TABLE_OPTIONS if name != "label_columns"], "without --labels")
@@ -111,19 +110,10 @@ class BuildConfig:
 
     def pixel_options(self, defaults: PixelOptions) -> PixelOptions:
         """These options, with the source's defaults for those not given."""
-        size = defaults.size if self.size is None else values.size(self.size)
-        encoding = self.encoding or defaults.encoding
-        if size is None:
+        given = {field.name: getattr(self, field.name) for field in fields(PixelOptions)}
+        pixels = replace(defaults, **{name: value for name, value in given.items() if value is not None})
+        if pixels.size is None:
             self.refuse(["resize", "interpolation"], "at --size original")
-        if encoding != "jpeg":
-            self.refuse(["quality"], f"to --encoding {encoding}")
-        return PixelOptions(
-            size=size,
-            resize=self.resize or defaults.resize,
-            interpolation=self.interpolation or defaults.interpolation,
-            channels=self.channels or defaults.channels,
-            background=values.colour(self.background),
-            encoding=encoding,
-            quality=self.quality or defaults.quality,
-            max_pixels=self.max_pixels,
-        )
+        if pixels.encoding != "jpeg":
+            self.refuse(["quality"], f"to --encoding {pixels.encoding}")
+        return pixels

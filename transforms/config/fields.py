@@ -29,11 +29,7 @@ def parse_fields(config: Any) -> None:
         elif "whole" in kind:
             value = values.whole_number(spec.name, value, *kind["whole"])
         elif "choices" in kind:
-            chosen = [choice for choice in kind["choices"] if str(choice) == str(value)]
-            if not chosen:
-                listed = ", ".join(map(str, kind["choices"]))
-                raise InputError(f"--{spec.name} must be one of {listed}, not {value!r}.")
-            value = chosen[0]
+            value = values.choice(spec.name, value, kind["choices"])
         elif "path" in kind:
             value = _path(spec.name, value)
         elif "repeat" in kind:

@@ -1,7 +1,7 @@
 """Parsers for the values of options. Each takes the flag's text, or the Python value that means the same."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -23,6 +23,14 @@ def boolean(flag: str, value: object) -> bool:
     if text not in ("true", "yes", "1", "false", "no", "0"):
         raise InputError(f"--{flag} must be true or false, not {value!r}.")
     return text in ("true", "yes", "1")
+
+
+def choice(flag: str, value: object, choices: Sequence[object]) -> object:
+    """The one of `choices` that is spelt like `value`."""
+    for candidate in choices:
+        if str(candidate) == str(value):
+            return candidate
+    raise InputError(f"--{flag} must be one of {', '.join(map(str, choices))}, not {value!r}.")
 
 
 def names(value: str | Iterable[object]) -> tuple[str, ...]:

@@ -1,1 +1,1 @@
-"""Decoding, resizing and encoding of one image. Plain functions: no Beam, no TensorFlow."""
+"""These modules decode, resize, measure and encode one image. They need neither Beam nor TensorFlow."""

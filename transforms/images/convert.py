@@ -1,13 +1,15 @@
-"""From a source image to the bytes that are stored."""
+"""Converts one source image into the bytes that are stored."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import simplejpeg
 
 from transforms.core.values import MAX_SIDE
-from transforms.images import jpeg, pillow, png, resize
+from transforms.images import jpeg, pillow, png, resize, size_guard
 from transforms.images.budget import room_for
+from transforms.images.measures import Measure
 from transforms.images.options import PixelOptions, Rejected
 
 
@@ -18,29 +20,35 @@ class Converted(NamedTuple):
     enlarged: bool
 
 
-def convert(source: bytes | np.ndarray, options: PixelOptions) -> Converted:
-    """Decodes, turns, resizes and encodes a file's bytes, or (height, width, 1 or 3) pixels. Raises `Rejected`."""
+def convert(source: bytes | np.ndarray, options: PixelOptions, measures: Sequence[Measure] = ()) -> Converted:
+    """Decodes, turns, resizes and encodes a file's bytes, or (height, width, 1 or 3) pixels.
+
+    An image that cannot be used raises `Rejected`. Any other is added to each of `measures`.
+    """
     if isinstance(source, np.ndarray):
-        return _finish(source, _plan(source.shape[1], source.shape[0], 1, options), options)
+        return _finish(source, _plan(source.shape[1], source.shape[0], 1, options), options, measures)
     if not source:
         raise Rejected("empty", "the file has no bytes")
     if source.startswith(jpeg.SIGNATURE):
-        return _convert_jpeg(source, options)
-    image, orientation = pillow.open_image(source)
+        return _convert_jpeg(source, options, measures)
+    image, orientation = pillow.open_image(source, options.max_pixels)
     with room_for(_plan(*image.size, orientation, options).cost):
-        pixels = pillow.load(image, source, options.background)
+        pixels = pillow.load(image, source, options)
         # Planned again, because a decoder that turns the image may settle its size only now.
-        return _finish(pixels, _plan(pixels.shape[1], pixels.shape[0], orientation, options), options)
+        return _finish(pixels, _plan(pixels.shape[1], pixels.shape[0], orientation, options), options, measures)
 
 
 class _Plan(NamedTuple):
-    width: int  # as stored
+    """The size and orientation of a source image, and how it will be fitted to the stored size."""
+
+    width: int  # before it is turned upright
     height: int
     orientation: int
     fit: resize.Fit
 
     @property
     def cost(self) -> int:
+        """The most pixels that the image has at any step, which it takes from the memory budget."""
         return max(self.width * self.height, self.fit.canvas[0] * self.fit.canvas[1])
 
 
@@ -48,7 +56,7 @@ def _plan(width: int, height: int, orientation: int, options: PixelOptions) -> _
     if width < 1 or height < 1:
         raise Rejected("corrupt", f"its header gives it {width} x {height} pixels")
     if width * height > options.max_pixels:
-        raise Rejected("too_many_pixels", f"{width} x {height} is more than --max_pixels {options.max_pixels}")
+        raise size_guard.too_many_pixels(width, height, options.max_pixels)
     fit = resize.fit(height, width, options) if orientation >= 5 else resize.fit(width, height, options)
     across, down = fit.canvas
     if (options.resize == "shorter" and across * down > options.max_pixels) or (
@@ -58,7 +66,7 @@ def _plan(width: int, height: int, orientation: int, options: PixelOptions) -> _
     return _Plan(width, height, orientation, fit)
 
 
-def _convert_jpeg(data: bytes, options: PixelOptions) -> Converted:
+def _convert_jpeg(data: bytes, options: PixelOptions, measures: Sequence[Measure]) -> Converted:
     header = jpeg.read_header(data)
     plan = _plan(header.width, header.height, header.orientation, options)
     shrink = resize.decoder_shrink(plan.fit, options) if options.size else 1
@@ -67,17 +75,23 @@ def _convert_jpeg(data: bytes, options: PixelOptions) -> Converted:
         if pixels is not None:
             unchanged = options.size is None and header.orientation == 1 and header.components == options.channels
             if unchanged and options.encoding == "jpeg" and header.portable:
+                for measure in measures:
+                    measure.add(pixels, pixels)
                 return Converted(jpeg.bare(data), pixels, (plan.width, plan.height), False)
-            return _finish(pixels, plan, options, shrink)
+            return _finish(pixels, plan, options, measures, shrink)
     data = jpeg.bare(data)
-    image = pillow.open_image(data)[0]
+    image = pillow.open_image(data, options.max_pixels)[0]
     plan = _plan(*image.size, header.orientation, options)
     with room_for(plan.cost):
-        return _finish(pillow.load(image, data, options.background), plan, options)
+        return _finish(pillow.load(image, data, options), plan, options, measures)
 
 
-def _finish(pixels: np.ndarray, plan: _Plan, options: PixelOptions, shrink: int = 1) -> Converted:
+def _finish(
+    pixels: np.ndarray, plan: _Plan, options: PixelOptions, measures: Sequence[Measure], shrink: int = 1
+) -> Converted:
+    """Resizes, measures and encodes pixels that are not yet upright, which a decoder scaled down by `shrink`."""
     width, height, orientation, fit = plan
+    upright = resize.upright(pixels, orientation)  # a view, so nothing is copied
     if pixels.shape[2] > options.channels:
         pixels = resize.from_pillow(resize.to_pillow(pixels).convert("L"))
     pixels = resize.resize(pixels, (width / shrink, height / shrink), orientation, fit, shrink, options.interpolation)
@@ -86,6 +100,8 @@ def _finish(pixels: np.ndarray, plan: _Plan, options: PixelOptions, shrink: int 
     if fit.canvas != fit.scaled:
         pixels = resize.pad(pixels, fit.canvas, options.background)
     pixels = np.ascontiguousarray(pixels)
+    for measure in measures:
+        measure.add(upright, pixels)
     size = (height, width) if orientation >= 5 else (width, height)
     return Converted(encode(pixels, options.encoding, options.quality), pixels, size, fit.enlarges)
 

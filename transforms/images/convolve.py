@@ -1,4 +1,4 @@
-"""The fast resizer. It has no wheel for Linux on Arm, where this module is never imported."""
+"""Resizes with the fast cykooz library. That has no wheel for Linux on Arm, where this module is never imported."""
 
 import threading
 

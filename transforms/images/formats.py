@@ -1,4 +1,4 @@
-"""Which files are images."""
+"""Tells which files are images, by their extension or their first bytes."""
 
 import re
 

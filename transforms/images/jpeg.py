@@ -1,4 +1,4 @@
-"""JPEG files: their segments, and strict decoding at a reduced scale."""
+"""Reads the segments of a JPEG file, and decodes it strictly, at a reduced scale if asked."""
 
 import re
 from collections.abc import Iterator
@@ -28,7 +28,7 @@ class Header:
 
 
 def _segments(data: bytes) -> Iterator[tuple[int, int, int]]:
-    """(marker, start, end) of each segment, stepping over stray bytes and compressed data."""
+    """Yields the (marker, start, end) of each segment, stepping over stray bytes and compressed data."""
     at = 2
     while match := _MARKER.search(data, at):
         start = match.start()
@@ -55,7 +55,7 @@ def read_header(data: bytes) -> Header:
 
 
 def bare(data: bytes) -> bytes:
-    """The same compressed picture, properly ended, without metadata, stray bytes or a trailer."""
+    """Returns the same compressed picture, properly ended, without metadata, stray bytes or a trailer."""
     parts, scan_start, unfinished, ended, sequential = [data[:2]], None, set(), False, False
     for marker, start, end in _segments(data):
         if scan_start is not None:
@@ -88,7 +88,7 @@ def bare(data: bytes) -> bytes:
 
 
 def decode(data: bytes, header: Header, shrink: int) -> np.ndarray | None:
-    """The pixels at 1/`shrink` of their size, or None for a whole file that Pillow must read.
+    """Returns the pixels at 1/`shrink` of their size, or None for a whole file that Pillow must read.
 
     Decoding is strict, because a lenient decoder fills what is missing with grey and says nothing.
     """

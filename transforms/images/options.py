@@ -1,18 +1,30 @@
-"""What decides the pixels and bytes of a stored image."""
+"""The options that decide a stored image's pixels and bytes, and the error for an image that cannot be used."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
+from transforms.core import values
 from transforms.errors import InputError
 
 RESIZE_MODES = ("stretch", "crop", "pad", "shorter", "longer")
 INTERPOLATIONS = ("bicubic", "bilinear", "lanczos", "box", "nearest")
 ENCODINGS = ("jpeg", "png", "raw", "float32")
+CHANNELS = (3, 1)
+QUALITY_RANGE = (1, 100)
 
 MAX_FILE_BYTES = 1 << 30
+
+_CHOICES = {"resize": RESIZE_MODES, "interpolation": INTERPOLATIONS, "encoding": ENCODINGS, "channels": CHANNELS}
+_RANGES = {"quality": QUALITY_RANGE, "max_pixels": (1,)}
 
 
 @dataclass(frozen=True, kw_only=True)
 class PixelOptions:
+    """How images are resized and encoded.
+
+    Each field takes what the `BuildConfig` field of its name takes, such as `size=64` or `background="white"`, and
+    then holds the plain value annotated here. None means the default, except that `size=None` means `"original"`.
+    """
+
     size: tuple[int, int] | None = (224, 224)  # width, height; None keeps each image's own
     resize: str = "stretch"
     interpolation: str = "bicubic"
@@ -23,10 +35,17 @@ class PixelOptions:
     max_pixels: int = 250_000_000
 
     def __post_init__(self) -> None:
-        known = {"resize": RESIZE_MODES, "interpolation": INTERPOLATIONS, "encoding": ENCODINGS, "channels": (1, 3)}
-        for name, choices in known.items():
-            if getattr(self, name) not in choices:
-                raise InputError(f"{name} must be one of {choices}, not {getattr(self, name)!r}.")
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if value is None:
+                value = None if field.name == "size" else field.default
+            elif field.name in _CHOICES:
+                value = values.choice(field.name, value, _CHOICES[field.name])
+            elif field.name in _RANGES:
+                value = values.whole_number(field.name, value, *_RANGES[field.name])
+            else:
+                value = {"size": values.size, "background": values.colour}[field.name](value)
+            object.__setattr__(self, field.name, value)
         if self.size and self.resize in ("shorter", "longer") and self.size[0] != self.size[1]:
             raise InputError(f"--resize {self.resize} sets one side, so it needs --size N and not WIDTHxHEIGHT.")
 

@@ -1,7 +1,8 @@
-"""Every format and pixel mode, through Pillow, to 8-bit grey or RGB."""
+"""Decodes every format and pixel mode to 8-bit grey or RGB, through Pillow."""
 
 import functools
 import io
+import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,9 +11,9 @@ import numpy as np
 from PIL import Image, UnidentifiedImageError
 
 from transforms.errors import JobError
-from transforms.images import exif, png
+from transforms.images import exif, png, size_guard
 from transforms.images.formats import PILLOW_FORMATS, looks_like_image
-from transforms.images.options import Rejected
+from transforms.images.options import PixelOptions, Rejected
 
 _BITS_PER_SAMPLE = 258
 
@@ -23,8 +24,8 @@ def _set_up() -> None:
 
     pillow_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
     Image.init()
-    Image.MAX_IMAGE_PIXELS = None  # --max_pixels takes its place
-    warnings.filterwarnings("ignore", module=r"PIL\.")
+    # These are remarks on damaged metadata. The warning about an image's size is of another category.
+    warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.")
 
 
 @contextmanager
@@ -44,10 +45,10 @@ def _failures_rejected(data: bytes) -> Iterator[None]:
         raise Rejected(reason, str(error).strip() or type(error).__name__) from None
 
 
-def open_image(data: bytes) -> tuple[Image.Image, int]:
-    """(the first frame, still undecoded; the orientation that remains to be applied)."""
+def open_image(data: bytes, max_pixels: int = sys.maxsize) -> tuple[Image.Image, int]:
+    """Returns the first frame, still undecoded, and the EXIF orientation that remains to be applied to it."""
     _set_up()
-    with _failures_rejected(data):
+    with _failures_rejected(data), size_guard.limited_to(max_pixels):
         if data.startswith(png.SIGNATURE):
             data, exif_data = png.bare(data)
             return Image.open(io.BytesIO(data), formats=["PNG"]), exif.orientation(exif_data)
@@ -57,16 +58,16 @@ def open_image(data: bytes) -> tuple[Image.Image, int]:
         return image, exif.orientation(image.info.get("exif"), image.info.get("xmp"))
 
 
-def load(image: Image.Image, data: bytes, background: tuple[int, int, int]) -> np.ndarray:
-    """Pixels of shape (height, width, 1 or 3), over `background`."""
-    with _failures_rejected(data):
+def load(image: Image.Image, data: bytes, options: PixelOptions) -> np.ndarray:
+    """Decodes an opened image to pixels of shape (height, width, 1 or 3), blended over the background colour."""
+    with _failures_rejected(data), size_guard.limited_to(options.max_pixels):
         if image.format == "PNG" and "transparency" in image.info and image.mode != "P":
             image = _with_colour_key(image, data)
         else:
             image = _eight_bit(image)
         if image.has_transparency_data:
             image = image.convert("RGBA") if image.mode != "RGBA" else image
-            flat = Image.new("RGB", image.size, background)
+            flat = Image.new("RGB", image.size, options.background)
             flat.paste(image, mask=image)
             image.close()
             image = flat
@@ -78,7 +79,7 @@ def load(image: Image.Image, data: bytes, background: tuple[int, int, int]) -> n
 
 
 def _eight_bit(image: Image.Image) -> Image.Image:
-    """Pillow's own conversion clips deep grey to white."""
+    """Scales grey of more than 8 bits down to 8. Pillow's own conversion would clip it to white."""
     if not image.mode.startswith(("I", "F")):
         return image
     bits = getattr(image, "tag_v2", {}).get(_BITS_PER_SAMPLE, (16,))[0] if image.mode != "F" else 32

@@ -1,4 +1,4 @@
-"""PNG files: checking their chunks, and writing them."""
+"""Checks the chunks of a PNG file, and writes PNG files."""
 
 import struct
 import zlib
@@ -16,7 +16,7 @@ def _chunk(kind: bytes, body: bytes) -> bytes:
 
 
 def bare(data: bytes) -> tuple[bytes, bytes | None]:
-    """(the file with only the chunks that make its pixels, its EXIF).
+    """Returns the file with only the chunks that make its pixels, and its EXIF data if it has any.
 
     Pillow does not check the CRC of pixel data, yet refuses a good image over damaged metadata.
     """
@@ -42,7 +42,7 @@ def bare(data: bytes) -> tuple[bytes, bytes | None]:
 
 
 def _exif_from_text(text: bytes, compressed: bool) -> bytes | None:
-    """ImageMagick's form: three lines of heading, then hexadecimal."""
+    """Reads EXIF data in ImageMagick's form: three lines of heading, then hexadecimal."""
     try:
         text = zlib.decompressobj().decompress(text[1:], 1 << 20) if compressed else text
         return bytes.fromhex(b"".join(text.split(b"\n")[3:]).decode())
@@ -51,7 +51,7 @@ def _exif_from_text(text: bytes, compressed: bool) -> bytes | None:
 
 
 def encode(pixels: np.ndarray) -> bytes:
-    """One filter (Up) for every row and run-length deflate: several times Pillow's speed, for a little size."""
+    """Uses the Up filter and run-length deflate, which is several times as fast as Pillow and a little larger."""
     height, width, channels = pixels.shape
     rows = np.full((height, 1 + width * channels), 2, np.uint8)
     flat = pixels.reshape(height, -1)

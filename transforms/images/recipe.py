@@ -1,4 +1,4 @@
-"""The recipe: one value that stands for all that shapes an image's stored bytes, apart from its source file."""
+"""A recipe is one value that stands for all that shapes an image's stored bytes, apart from its source file."""
 
 import json
 from collections.abc import Mapping
@@ -17,10 +17,10 @@ class Recipe:
     pixels: PixelOptions
 
     def recorded(self) -> dict[str, Any]:
-        """The recipe as it stands among a manifest's options."""
+        """Returns the recipe as it stands among a manifest's options."""
         options = {"input": self.input, **asdict(self.pixels), "image_feature": self.image_feature}
         return dict(json.loads(json.dumps(options)))
 
     def made(self, manifest_options: Mapping[str, Any]) -> bool:
-        """Whether the dataset with these options was made by this recipe."""
+        """Returns whether the dataset with these options was made by this recipe."""
         return all(manifest_options.get(name) == value for name, value in self.recorded().items())

@@ -1,4 +1,4 @@
-"""Turning and resizing of pixel arrays, which are (height, width, 1 or 3) uint8."""
+"""Turns and resizes pixel arrays, which are (height, width, 1 or 3) uint8."""
 
 import platform
 import sys
@@ -49,7 +49,7 @@ def fit(width: int, height: int, options: PixelOptions) -> Fit:
 
 
 def decoder_shrink(plan: Fit, options: PixelOptions) -> int:
-    """How far a JPEG decoder may scale down: to twice the target, and never to a small image, which loses more."""
+    """Returns how far a JPEG decoder may scale down: to twice the target, but never to a small image."""
     if options.interpolation in _PICKERS:
         return 1
     (width, height), (target_width, target_height) = plan.kept, plan.scaled
@@ -74,7 +74,7 @@ def upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
 def resize(
     pixels: np.ndarray, extent: tuple[float, float], orientation: int, plan: Fit, shrink: int, interpolation: str
 ) -> np.ndarray:
-    """Upright pixels of size `plan.scaled`, from pixels as stored that a decoder shrank.
+    """Returns upright pixels of size `plan.scaled`, given the file's own, which a decoder scaled down by `shrink`.
 
     `extent` is the picture's size in `pixels`, whose last row and column are partly padding after a shrink.
     """

@@ -1,34 +1,37 @@
-"""Pixel statistics of each image, as integers, so that the order of adding them up cannot matter."""
+"""The measure behind the pixel statistics. Its sums are integers, so that the order of adding them up cannot matter."""
 
 from itertools import groupby
 
 import numpy as np
+import pyarrow as pa
 
 FIGURES = ("sum", "sum_of_squares", "min", "max")
-# Images wait their turn, because NumPy's AVX-512 code slows some Xeons for the next millisecond or so of decoding.
+# Images go in batches, because NumPy's AVX-512 code slows some Xeons for the next millisecond or so of decoding.
 _WAITING_BYTES = 4 << 20
 _STACK_BYTES = 1 << 17  # a stack and its float copy stay in the processor's cache
 _EXACT_ROWS = 256  # float32 holds a sum of this many squared levels exactly: 256 * 255**2 < 2**24
 
 
 class PixelSums:
-    """Collects FIGURES for each channel of each image added. Small images of one shape are summed together."""
+    """Collects FIGURES for each channel of each stored image. Small images of one shape are summed together."""
 
     def __init__(self, channels: int) -> None:
         self._done = [np.zeros((0, len(FIGURES), channels), np.int64)]
         self._waiting: list[np.ndarray] = []
         self._held = 0
 
-    def add(self, pixels: np.ndarray) -> None:
-        self._waiting.append(pixels)
-        self._held += pixels.size
+    def add(self, upright: np.ndarray, stored: np.ndarray) -> None:
+        self._waiting.append(stored)
+        self._held += stored.size
         if self._held >= _WAITING_BYTES:
             self._flush()
 
-    def result(self) -> np.ndarray:
-        """Shape (images, figures, channels)."""
+    def columns(self) -> dict[str, pa.Array]:
+        """Returns `pixel_sums`, which holds for each image an array of (figures, channels), flattened."""
         self._flush()
-        return np.concatenate(self._done)
+        figures = np.concatenate(self._done)
+        starts = np.arange(len(figures) + 1) * len(FIGURES) * figures.shape[2]
+        return {"pixel_sums": pa.ListArray.from_arrays(starts, figures.ravel())}
 
     def _flush(self) -> None:
         for _, group in groupby(self._waiting, np.shape):
@@ -40,7 +43,7 @@ class PixelSums:
 
 
 def _figures(stack: np.ndarray) -> np.ndarray:
-    """Down the columns first, where NumPy uses SIMD, and only then across them for each channel."""
+    """Sums down the columns first, where NumPy uses SIMD, and only then across them for each channel."""
     count, height, width, channels = stack.shape
     rows = stack.reshape(count, height, -1)
     columns = np.zeros((len(FIGURES), count, width * channels))

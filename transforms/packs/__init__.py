@@ -1,1 +1,1 @@
-"""Decoding images into pack files, and reading them back."""
+"""A pack is a work file of converted images, from which shards are copied. These modules write and read packs."""

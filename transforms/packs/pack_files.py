@@ -1,4 +1,4 @@
-"""Packs: encoded images end to end, then their rows. And reading the images that rows point at."""
+"""A pack file holds encoded images end to end, then a footer of their rows. This module reads both back."""
 
 import struct
 from collections.abc import Iterator
@@ -41,7 +41,7 @@ def write_footer(pack: IO[bytes], rows: pa.Table) -> None:
 
 
 def read_footer(path: str) -> pa.Table | None:
-    """The rows of a finished pack, or None. A pack that a power cut left unfinished is deleted."""
+    """Returns the rows of a finished pack, or None. A pack that a power cut left unfinished is deleted."""
     entry = storage.stat(path)
     if entry is None:
         return None
@@ -55,7 +55,7 @@ def read_footer(path: str) -> pa.Table | None:
 
 
 def read_images(root: str, rows: pa.Table, waste: float = MOST_WASTE) -> Iterator[bytes]:
-    """The encoded image of each row in turn, checked against its CRC. Neighbours are fetched in one read.
+    """Yields the encoded image of each row in turn, checked against its CRC. Neighbours are fetched in one read.
 
     Packs and shards lie in shuffle order, so rows in that order take the fewest reads.
     """

@@ -12,7 +12,7 @@ from transforms.core import rows as rowlib
 from transforms.core.totals import Total, count_true, counter
 from transforms.dataset.statistics import PixelTotals
 from transforms.images.sums import FIGURES
-from transforms.packs.packing import order_cells
+from transforms.packs.cutting import order_cells
 from transforms.planning.plan import Plan
 from transforms.shards.contact_sheets import Samples
 

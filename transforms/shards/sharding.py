@@ -14,7 +14,7 @@ from transforms.dataset import manifest as manifests
 from transforms.dataset.writing.shard import ShardWriter
 from transforms.errors import JobError
 from transforms.packs import pack_files
-from transforms.packs.packing import SHUFFLED, order_cells
+from transforms.packs.cutting import SHUFFLED, order_cells
 from transforms.planning.plan import Plan
 from transforms.shards.checks import CheckedDataset
 

@@ -1,4 +1,4 @@
-"""All file access, local and gs://. Paths are literal, never globs.
+"""All file access, local and gs://, goes through these functions. Paths are literal, never globs.
 
 Passing faults are retried. Any other fault is a `JobError` that names the file, the cause and the remedy.
 """
@@ -8,8 +8,10 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager
+from contextvars import copy_context
 from typing import IO, BinaryIO, TypeVar
 
+from transforms.core import context
 from transforms.errors import MissingFileError
 from transforms.storage.base import ABSENT, CONCURRENT_REQUESTS, Backend, Entry, ScanTask
 from transforms.storage.billing import Billing, bill
@@ -40,24 +42,24 @@ def join(folder: str, *names: str) -> str:
 
 
 def is_inside(path: str, folder: str) -> bool:
-    """Whether `path` is `folder` or under it, whatever links lead there."""
+    """Returns whether `path` is `folder` or under it, whatever links lead there."""
     path, folder = (name if is_remote(name) else os.path.realpath(name) for name in (path, folder))
     return f"{path}/".startswith(f"{folder.rstrip('/')}/")
 
 
 def stat(path: str) -> Entry | None:
-    """None unless `path` is a file."""
+    """Returns the file's size and stamp, or None unless `path` is a file."""
     return _backend(path).stat(path)
 
 
 def stamp(path: str) -> int:
-    """The file's generation or modification time, or ABSENT."""
+    """Returns the file's generation or modification time, or ABSENT."""
     entry = stat(path)
     return entry.stamp if entry else ABSENT
 
 
 def read(path: str, start: int = 0, length: int | None = None, stamp: int | None = None) -> bytes:
-    """The file, or exactly `length` bytes of it. With `stamp`, fails if the file has changed since."""
+    """Returns the file, or exactly `length` bytes of it. With `stamp`, fails if the file has changed since."""
     return _backend(path).read(path, start, length, stamp)
 
 
@@ -69,28 +71,33 @@ def read_if_present(path: str) -> bytes | None:
 
 
 def open_read(path: str, stamp: int | None = None) -> BinaryIO:
-    """A seekable, buffered stream."""
+    """Opens the file as a seekable, buffered stream."""
     return _backend(path).open_read(path, stamp)
 
 
 def children(folder: str, limit: int | None = None) -> list[Entry]:
-    """What is directly inside, sorted. The names of folders end in a slash. A missing folder is empty."""
+    """Lists what is directly inside, sorted. The names of folders end in a slash. A missing folder is empty."""
     return sorted(_backend(folder).children(folder, limit))
 
 
 def scan(folder: str, task: ScanTask = (), budget: int | None = None) -> Iterator[Entry | ScanTask]:
-    """Every file under `folder`. On GCS, after about `budget` files, tasks for the rest that can run in parallel."""
+    """Yields every file under `folder`.
+
+    On GCS it stops after about `budget` files, and yields tasks for the rest, which can be scanned in parallel.
+    """
     return _backend(folder).scan(folder, task, budget)
 
 
 def draft(scratch: str) -> AbstractContextManager[IO[bytes]]:
-    """A temporary file to fill and then `commit`. `scratch` is a folder on the destination's file system."""
+    """Opens a temporary file to fill and then `commit`. `scratch` is a folder on the destination's file system."""
+    context.current().raise_if_stopped()
     return _backend(scratch).draft(scratch)
 
 
 def commit(file: IO[bytes], path: str, if_stamp: int | None = None, durable: bool = True) -> bool:
-    """Puts a draft at `path`, whole or not at all. False if the stamp there is not `if_stamp`."""
-    return _backend(path).commit(file, path, if_stamp, durable)
+    """Puts a draft at `path`, whole or not at all. It returns False instead if the stamp there is not `if_stamp`."""
+    with context.current().changing_files():
+        return _backend(path).commit(file, path, if_stamp, durable)
 
 
 def write(path: str, data: bytes, scratch: str, if_stamp: int | None = None) -> bool:
@@ -100,18 +107,23 @@ def write(path: str, data: bytes, scratch: str, if_stamp: int | None = None) -> 
 
 
 def delete(path: str, if_stamp: int | None = None) -> None:
-    """A file that is missing, or no longer has `if_stamp`, is left alone."""
-    _backend(path).delete(path, if_stamp)
+    """Deletes a file. One that is missing, or no longer has `if_stamp`, is left alone."""
+    with context.current().changing_files():
+        _backend(path).delete(path, if_stamp)
 
 
 def remove_if_empty(folder: str) -> None:
-    _backend(folder).remove_if_empty(folder)
+    with context.current().changing_files():
+        _backend(folder).remove_if_empty(folder)
 
 
 def overlapped(
     folder: str, fetch: Callable[[_Item], _Result], items: Iterable[_Item], cost: Callable[[_Item], int] = lambda _: 0
 ) -> Iterator[_Result]:
-    """`map(fetch, items)`. For a remote folder, requests run ahead of the consumer, within a budget of `cost` bytes."""
+    """Works like `map(fetch, items)`, but for a remote folder the requests run ahead of the consumer.
+
+    `cost` gives the bytes that an item's result will hold, which limits how far ahead they run.
+    """
     if not is_remote(folder):
         yield from map(fetch, items)
         return
@@ -124,7 +136,7 @@ def overlapped(
                 future, size = ahead.popleft()
                 held -= size
                 yield future.result()
-            ahead.append((pool.submit(fetch, item), cost(item)))
+            ahead.append((pool.submit(copy_context().run, fetch, item), cost(item)))
             held += cost(item)
         while ahead:
             yield ahead.popleft()[0].result()

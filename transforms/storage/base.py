@@ -1,4 +1,4 @@
-"""What the two kinds of storage share."""
+"""These types and errors are shared by local storage and GCS."""
 
 import shlex
 from collections.abc import Iterator
@@ -14,6 +14,8 @@ ScanTask = tuple[str, ...]  # a part of a listing, which only its backend reads;
 
 
 class Entry(NamedTuple):
+    """A file or folder as it was when listed. Its stamp changes whenever the file is written."""
+
     name: str  # relative to the folder that was listed, with slashes
     size: int
     stamp: int  # the generation, or the modification time in nanoseconds
@@ -36,6 +38,8 @@ def stored_gzipped(path: str) -> InputError:
 
 
 class Backend(Protocol):
+    """A kind of storage. Each method is described at the function of its name in `transforms.storage`."""
+
     def stat(self, path: str) -> Entry | None: ...
     def read(self, path: str, start: int, length: int | None, stamp: int | None) -> bytes: ...
     def open_read(self, path: str, stamp: int | None) -> BinaryIO: ...

@@ -1,4 +1,4 @@
-"""Who pays for the requests to a requester-pays bucket."""
+"""Records which project pays for the requests to a requester-pays bucket."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Storage on GCS."""
+"""Reads, writes and lists objects on Google Cloud Storage."""
 
 import io
 import os
@@ -40,7 +40,7 @@ _READ_ATTEMPTS = 5
 
 
 def _retried(transfer: Callable[[], _Result]) -> Callable[[], _Result]:
-    """RETRY, timed from the first failure: a slow transfer would have used up its time before it failed."""
+    """Applies RETRY, timed from the first failure: a slow transfer would have used up its time before it failed."""
 
     def run() -> _Result:
         try:

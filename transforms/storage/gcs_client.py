@@ -1,4 +1,4 @@
-"""The connection to GCS: one client for each process."""
+"""Connects to GCS, with one client for each process."""
 
 import io
 import os

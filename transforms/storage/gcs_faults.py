@@ -1,4 +1,4 @@
-"""GCS's failures, as messages that give the service's reason and a remedy."""
+"""Turns GCS's failures into messages that give the service's reason and a remedy."""
 
 import html
 import re
@@ -62,7 +62,7 @@ def _refusal(verb: str, error: exceptions.GoogleAPICallError) -> str:
 
 
 def _reason(error: exceptions.GoogleAPICallError) -> str:
-    """The service's own words, on one printable line. They come as JSON or, for a download, as escaped text."""
+    """Returns the service's words on one printable line. They come as JSON or, for a download, as escaped text."""
     if error.response is None:
         return str(error.message)
     try:

@@ -1,4 +1,4 @@
-"""Expanding a glob, local or on GCS. `*` stays inside a folder and `**` crosses folders."""
+"""Expands a glob, local or on GCS. `*` stays inside a folder and `**` crosses folders."""
 
 import fnmatch
 import re
@@ -10,7 +10,7 @@ _WILD = re.compile(r"[*?[]")
 
 
 def expand(pattern: str) -> Iterator[str]:
-    """The files that match, in order. As in a shell, a wildcard matches no name that starts with a dot."""
+    """Yields the files that match, in order. As in a shell, a wildcard matches no name that starts with a dot."""
     wild = _WILD.search(pattern)
     if storage.stat(pattern):
         yield pattern

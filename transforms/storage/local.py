@@ -1,4 +1,4 @@
-"""Storage on a local disk."""
+"""Reads, writes and lists files on a local disk."""
 
 import errno
 import os
@@ -83,7 +83,7 @@ class Local:
         return []
 
     def scan(self, folder: str, task: ScanTask, budget: int | None) -> Iterator[Entry | ScanTask]:
-        """Never divided: threads that list a disk only contend for the GIL."""
+        """A local listing is never divided into tasks, because threads that list a disk only contend for the GIL."""
         pending = [""]
         while pending:
             prefix = pending.pop()
@@ -168,7 +168,7 @@ def _entry(item: os.DirEntry[str], prefix: str) -> Entry | None:
 
 
 def _is_loop(root: str, name: str, item: os.DirEntry[str]) -> bool:
-    """Whether a link leads back to a folder on the way to it, or above one."""
+    """Returns whether a link leads back to a folder on the way to it, or above one."""
     target, parts = os.path.join(os.path.realpath(item.path), ""), name.split("/")[:-2]
     passed = (os.path.realpath(os.path.join(root, *parts[:depth])) for depth in range(len(parts) + 1))
     return any(os.path.join(folder, "").startswith(target) for folder in passed)

@@ -1,0 +1,56 @@
+"""Ways to disturb a build on a local disk, and to see what it read, through public functions and files alone."""
+
+import errno
+import os
+from contextlib import contextmanager
+
+import pytest
+
+
+@contextmanager
+def disk_full_at(ending):
+    """The disk fills up as a file whose name has this ending is put in place."""
+
+    def failing(move):
+        def attempt(source, path, **options):
+            if str(path).endswith(ending):
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            return move(source, path, **options)
+
+        return attempt
+
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("link", "replace"):
+            patch.setattr(os, name, failing(getattr(os, name)))
+        yield
+
+
+@contextmanager
+def spoilt_in_secret(paths):
+    """The files keep their sizes and times but hold only zeros, so whichever process decodes one rejects it."""
+
+    def rewrite(path, data):
+        status = path.stat()
+        path.write_bytes(data)
+        os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+    originals = {path: path.read_bytes() for path in paths}
+    for path, data in originals.items():
+        rewrite(path, bytes(len(data)))
+    try:
+        yield
+    finally:
+        for path, data in originals.items():
+            rewrite(path, data)
+
+
+def before_step(monkeypatch, module, name, action):
+    """Runs `action` once, just before a step's first call."""
+    step, waiting = getattr(module, name), [action]
+
+    def wrapped(*arguments):
+        if waiting:
+            waiting.pop()()
+        return step(*arguments)
+
+    monkeypatch.setattr(module, name, wrapped)

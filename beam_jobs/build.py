@@ -27,7 +27,7 @@ __all__ = ["BuildConfig", "BuildResult", "add_stages", "build"]
 
 
 def add_stages(listed: beam.PCollection, config: BuildConfig, source: Source) -> beam.PCollection:
-    """Everything after `ListImages`. Out: the published dataset's folder, or nothing if it was up to date."""
+    """Applies every stage after `ListImages`. The result holds the new dataset's folder, unless it was up to date."""
     plan = listed | OpenOutput(config, source)
     earlier = plan | ReadLastVersion() if config.versioned else None
     images, rejected = listed | PackImages(source, plan, earlier)

@@ -1,6 +1,5 @@
 """The Flex Template: its entry point, and its metadata, which `python -m beam_jobs.flex` prints."""
 
-import argparse
 import json
 import os
 import sys
@@ -9,9 +8,8 @@ from contextlib import suppress
 from dataclasses import MISSING, fields
 from typing import Any, NoReturn
 
-from apache_beam.options.pipeline_options import PipelineOptions, _BeamArgumentParser
-
 from beam_jobs import cli
+from beam_jobs.runners.beam_compat import FlagParser
 from transforms.config.build import BuildConfig
 from transforms.errors import InputError
 
@@ -27,7 +25,7 @@ _HELP = {
 
 
 def template_metadata() -> dict[str, Any]:
-    """Dataflow refuses a launch whose parameters are neither in here nor its own."""
+    """Lists the template's parameters. Dataflow refuses any that is neither listed here nor its own."""
     texts = {spec.name: spec.metadata["help"] for spec in fields(BuildConfig)} | _HELP
     required = {spec.name for spec in fields(BuildConfig) if spec.default is MISSING}
     return {
@@ -46,9 +44,9 @@ def template_metadata() -> dict[str, Any]:
 
 
 def build_arguments(launched: Sequence[str], image: str = "") -> list[str]:
-    """The arguments of `imageshards build`, from the launcher's. Workers run `image` unless the launch names one."""
+    """Turns the launcher's arguments into those of `build`. Workers run `image` unless the launch names one."""
     ours = {f"--{parameter['name']}" for parameter in template_metadata()["parameters"]}
-    beams = _beam_flags()
+    beams = FlagParser().flags()
     arguments = [f"--sdk_container_image={image}"] if image else []  # first, so that a later one wins
     tables: dict[str, str] = {}
     for flag, value in _pairs(launched):
@@ -78,15 +76,8 @@ def build_arguments(launched: Sequence[str], image: str = "") -> list[str]:
     return [*arguments, *(f"--labels={table}" for table in set(tables.values()))]
 
 
-def _beam_flags() -> dict[str, argparse.Action]:
-    parser = _BeamArgumentParser(add_help=False, conflict_handler="resolve")
-    for options in PipelineOptions.__subclasses__():
-        options._add_argparse_args(parser)
-    return dict(parser._option_string_actions)
-
-
 def _pairs(launched: Sequence[str]) -> Iterator[tuple[str, str | None]]:
-    """(flag, value) for `--flag=value`, `--flag value` and a bare `--flag`."""
+    """Yields (flag, value) for `--flag=value`, `--flag value` and a bare `--flag`."""
     waiting = list(launched)
     while waiting:
         flag, equals, value = waiting.pop(0).partition("=")
@@ -105,7 +96,7 @@ def _globs(value: str) -> list[str]:
 
 
 def _job_labels(value: str) -> list[str] | None:
-    """Beam's --labels as key=value, or None if this is our --labels, the path of a table."""
+    """Returns Beam's --labels as key=value, or None if this is our --labels, the path of a table."""
     with suppress(ValueError):
         if isinstance(labels := json.loads(value), dict):
             return [f"{key}={text}" for key, text in labels.items()]

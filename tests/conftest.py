@@ -4,6 +4,7 @@ import os
 os.environ.update(NO_GCE_CHECK="true", TF_CPP_MIN_LOG_LEVEL="3", CUDA_VISIBLE_DEVICES="")
 os.environ["STORAGE_EMULATOR_HOST"] = "http://127.0.0.1:9"  # a stray gs:// path never leaves this machine
 
+import gc
 import socket
 
 import pytest
@@ -15,6 +16,12 @@ from tests.support import write_images
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """Keeps the collector from walking the objects of Beam and TensorFlow again and again, as the command does."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture

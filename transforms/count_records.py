@@ -13,7 +13,7 @@ from transforms.counting.record_labels import Reading
 from transforms.dataset import manifest as manifests
 from transforms.dataset import statistics
 from transforms.errors import InputError
-from transforms.wiring import Stage, singleton
+from transforms.wiring import Stage, in_run, singleton
 
 _MARK = "counted"  # the field by which a stats.json is known to come from a count
 
@@ -31,7 +31,7 @@ class CountRecords(Stage):
         labels = files | beam.Reshuffle() | beam.FlatMap(record_labels.read_labels, self._reading)
         examples = labels | beam.Map(len) | "Records" >> beam.CombineGlobally(sum).without_defaults()
         counts = labels | beam.CombineGlobally(BinaryFrequencyFn())
-        return counts | beam.Map(write_counts, singleton(examples, 0), config, self._reading)
+        return counts | beam.Map(in_run(write_counts), singleton(examples, 0), config, self._reading)
 
 
 def require_free_output(config: CountConfig) -> None:

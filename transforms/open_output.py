@@ -9,7 +9,7 @@ from transforms.core import progress
 from transforms.planning.listing import ListingSummary
 from transforms.planning.plan import Plan, open_output
 from transforms.sources.base import Source
-from transforms.wiring import Stage
+from transforms.wiring import Stage, in_run
 
 
 class SummarizeListing(Stage):
@@ -30,7 +30,7 @@ class OpenOutput(Stage):
         self._config, self._source = config, source
 
     def expand(self, listed: beam.PCollection) -> beam.PCollection:
-        return listed | SummarizeListing() | "Plan" >> beam.FlatMap(_gate, self._config, self._source)
+        return listed | SummarizeListing() | "Plan" >> beam.FlatMap(in_run(_gate), self._config, self._source)
 
 
 def _gate(listing: ListingSummary, config: BuildConfig, source: Source) -> Iterator[Plan]:

@@ -18,7 +18,7 @@ from transforms.errors import JobError
 from transforms.shards import side_files
 from transforms.shards.checks import CheckedDataset
 from transforms.shards.sharding import Shard
-from transforms.wiring import Stage
+from transforms.wiring import Stage, in_run
 
 
 class Publish(Stage):
@@ -32,7 +32,7 @@ class Publish(Stage):
         self._checked = outline
 
     def expand(self, inputs: tuple[beam.PCollection, ...]) -> beam.PCollection:
-        return self._checked | beam.Map(publish, *map(AsIter, inputs))
+        return self._checked | beam.Map(in_run(publish), *map(AsIter, inputs))
 
 
 def publish(

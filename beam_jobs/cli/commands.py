@@ -23,7 +23,7 @@ _BEAM_FLAGS = "Beam's own flags, such as --runner and --direct_num_workers, pass
 
 
 def make_parser() -> tuple[argparse.ArgumentParser, set[str]]:
-    """(the parser, the flags of all its commands)."""
+    """Returns the parser, and the flags of all its commands."""
     parser = flags.Parser(
         prog="imageshards", description="Labelled images to exact, shuffled TFRecord shards.", allow_abbrev=False
     )

@@ -49,7 +49,7 @@ def with_underscores(arguments: Sequence[str], parser_flags: set[str]) -> list[s
 def make_config(
     config_class: type, given: argparse.Namespace, beam_args: list[str], **defaults: Any
 ) -> tuple[Any, list[str]]:
-    """(the options, Beam's flags), from the command line over the --config file over `defaults`."""
+    """Returns the options and Beam's flags. The command line wins over the --config file, and that over `defaults`."""
     names = [spec.name for spec in fields(config_class)]
     stored = _read_config(given.config, given.billing_project) if given.config else {}
     flags = {name: value for name in names if (value := getattr(given, name, None)) is not None}

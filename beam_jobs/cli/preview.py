@@ -17,11 +17,11 @@ from transforms.planning.quotas import targets
 from transforms.planning.spec import DatasetSpec, specify
 from transforms.sources.detect import open_source
 
-_surveys: list[ListingSummary] = []  # an in-memory worker can hand its result back through a module
+_listing_summaries: list[ListingSummary] = []  # an in-memory worker can hand its result back through a module
 
 
 def _keep(listing: ListingSummary) -> None:
-    _surveys.append(listing)
+    _listing_summaries.append(listing)
 
 
 def preview(config: BuildConfig, beam_args: Sequence[str] = ()) -> Iterator[str]:
@@ -29,7 +29,7 @@ def preview(config: BuildConfig, beam_args: Sequence[str] = ()) -> Iterator[str]
     source = open_source(config)
     runner = LocalRunner(["--direct_running_mode=multi_threading"])
     runner.run(lambda pipeline: pipeline | ListImages(source) | SummarizeListing() | beam.Map(_keep))
-    return _describe(specify(_surveys.pop(), config, source))
+    return _describe(specify(_listing_summaries.pop(), config, source))
 
 
 def _describe(spec: DatasetSpec) -> Iterator[str]:

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from tqdm import tqdm
 
-from transforms.core import progress
+from transforms.core import context, progress
 from transforms.errors import counted
 
 _LINE_EVERY = 10.0  # seconds
@@ -15,6 +15,8 @@ _TITLES = {progress.IMAGES: "Decoding", progress.SHARDS: "Writing"}
 
 
 class Display:
+    """Shows the progress of the jobs that are run inside its `with` block."""
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._unit: str | None = None
@@ -23,11 +25,11 @@ class Display:
         self._started = self._shown = 0.0
 
     def __enter__(self) -> Self:
-        progress.listeners.append(self._update)
+        self._context = context.RunContext(self._update).__enter__()
         return self
 
     def __exit__(self, *_: object) -> None:
-        progress.listeners.remove(self._update)
+        self._context.__exit__(None)
         with self._lock:
             self._end_bar()
 
@@ -39,7 +41,7 @@ class Display:
         with self._lock:
             now = time.monotonic()
             if unit != self._unit:
-                if not expected > 0:  # a late word from the stage before
+                if not expected > 0:  # a late report from the stage before
                     return
                 self._begin(unit, expected, now)
             self._expected += expected

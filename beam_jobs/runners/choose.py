@@ -6,11 +6,11 @@ from dataclasses import fields
 from typing import Any, Protocol
 
 import apache_beam as beam
-from apache_beam.options.pipeline_options import PipelineOptions, StandardOptions, _BeamArgumentParser
+from apache_beam.options.pipeline_options import PipelineOptions, StandardOptions
 from apache_beam.runners import create_runner
 from apache_beam.runners.portability.portable_runner import PortableRunner
 
-from beam_jobs.cli.flags import Parser
+from beam_jobs.runners.beam_compat import FlagParser
 from beam_jobs.runners.local import LocalRunner
 from beam_jobs.runners.portable import Portable
 from transforms.errors import ImageShardsError, InputError, recover
@@ -29,15 +29,11 @@ _CLOUD_ONLY = {
 
 class Runner(Protocol):
     def run(self, construct: Construct, source: Source | None = None) -> bool:
-        """Whether the job has been seen to finish. `source` is a hint at the kind of work."""
-
-
-class _StrictParser(Parser, _BeamArgumentParser):
-    pass
+        """Returns whether the job has been seen to finish. `source` is a hint at the kind of work."""
 
 
 def beam_flags(arguments: Sequence[str], config: Any) -> list[str]:
-    """The same flags with underscores. Beam would ignore a mistyped one, or take it for an abbreviation."""
+    """Returns the flags with underscores. Beam would ignore a mistyped one, or take it for an abbreviation."""
     flags, unknown = _split_flags(arguments, config)
     for refusal in unknown.values():
         raise refusal
@@ -46,10 +42,8 @@ def beam_flags(arguments: Sequence[str], config: Any) -> list[str]:
 
 def _split_flags(arguments: Sequence[str], config: Any) -> tuple[list[str], dict[str, InputError]]:
     """Returns the flags with underscores, and a refusal for each one that Beam's Python SDK does not know."""
-    parser = _StrictParser(prog="imageshards COMMAND", allow_abbrev=False, add_help=False, conflict_handler="resolve")
-    for options in PipelineOptions.__subclasses__():
-        options._add_argparse_args(parser)
-    known, flags, unknown = set(parser._option_string_actions), [], {}
+    parser = FlagParser()
+    known, flags, unknown = set(parser.flags()), [], {}
     for argument in arguments:
         name, equals, value = argument.partition("=")
         if name.startswith("--") and name not in known:

@@ -10,11 +10,11 @@ import apache_beam as beam
 import google.auth
 from apache_beam.options import pipeline_options as views
 from apache_beam.runners.dataflow.dataflow_runner import DataflowRunner
-from apache_beam.runners.dataflow.internal.apiclient import DataflowJobAlreadyExistsError
 from apache_beam.runners.runner import PipelineState
 from google.api_core import exceptions
 from google.auth.exceptions import GoogleAuthError
 
+from beam_jobs.runners import beam_compat
 from beam_jobs.runners.remote import job_paths, our_code_staged, require_remote, say
 from transforms import storage
 from transforms.errors import InputError, JobError, recover
@@ -27,7 +27,7 @@ _MESSAGE_PAUSES = (0, 2, 5, 10)  # a failed job's messages may lag behind its st
 
 
 def default_job_name(output: str) -> str:
-    """One name for each output, so that Dataflow refuses to run two jobs into it at once."""
+    """Gives one name to each output, so that Dataflow refuses to run two jobs into it at once."""
     words = re.sub(r"[^a-z0-9]+", "-", output.removeprefix("gs://").lower())[-40:].strip("-")
     return f"imageshards-{words}-{hashlib.sha256(output.encode()).hexdigest()[:6]}"
 
@@ -81,7 +81,7 @@ class Dataflow:
             construct(pipeline)
             try:
                 return pipeline.run()
-            except (DataflowJobAlreadyExistsError, exceptions.Conflict):
+            except (beam_compat.job_exists_error(), exceptions.Conflict):
                 raise JobError(
                     f"The job {self._cloud.job_name} is already running. Let it finish or cancel it, then submit again."
                 ) from None
@@ -93,7 +93,7 @@ class Dataflow:
 
 
 def _wait(result: Any, link: str) -> None:
-    """Beam's own wait logs every message and hides the job's error among them."""
+    """Waits for the job to end. Beam's own wait logs every message and hides the job's error among them."""
     state, pause = None, 0.25
     try:
         while not PipelineState.is_terminal(now := result.state):
@@ -115,16 +115,14 @@ def _wait(result: Any, link: str) -> None:
 
 
 def _error_messages(result: Any) -> list[str]:
-    """Those with a traceback come last."""
+    """Returns the job's error messages. Those with a traceback come last."""
     errors: list[str] = []
     for pause in _MESSAGE_PAUSES:
         time.sleep(pause)
         token = None
         while token != "":
-            page, token = result._runner.dataflow_client.list_messages(
-                result.job_id(), page_token=token, minimum_importance="JOB_MESSAGE_ERROR"
-            )
-            errors += [message.message_text for message in page]
+            page, token = beam_compat.dataflow_errors(result, token)
+            errors += page
         if errors:
             break
     return sorted(errors, key=lambda text: "Traceback" in text)

@@ -4,25 +4,27 @@ The name is mapped to its engine, FnApiRunner: Beam's own DirectRunner would fir
 """
 
 import math
+import multiprocessing
 import os
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
-from types import MethodType
 from typing import Any
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import DirectOptions, PipelineOptions
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
-from apache_beam.transforms import core
 from apache_beam.transforms.environments import SubprocessSDKEnvironment
 
-from beam_jobs.runners import helpers
 from beam_jobs.runners.watch import Watch
 from beam_jobs.runners.workers import Supervisor
-from transforms.core import offload
+from transforms.core import context
 from transforms.errors import InputError
 from transforms.sources.base import Source
+
+_WORTH_THREADS = 1 << 20  # bytes of images that are decoded before Beam would have set up a second worker thread
+_WORTH_HELPERS = 32 << 20  # and before more processes would have started
 
 
 def usable_cores() -> int:
@@ -43,27 +45,9 @@ class _QuickOptions(PipelineOptions):
         return views[kind]
 
 
-@contextmanager
-def _signatures_remembered() -> Iterator[None]:
-    """Beam inspects every method of a DoFn each time that it meets one: 14,000 times in a build."""
-    inspect = core.get_function_args_defaults
-    known: dict[Any, Any] = {}
-
-    def remembered(function: Any) -> Any:
-        if not isinstance(function, MethodType):
-            return inspect(function)
-        if function.__func__ not in known:
-            known[function.__func__] = inspect(function)
-        return tuple(map(list, known[function.__func__]))
-
-    core.get_function_args_defaults = remembered
-    try:
-        yield
-    finally:
-        core.get_function_args_defaults = inspect
-
-
 class LocalRunner:
+    """Runs a pipeline on this machine, with as many threads and helper processes as its input is worth."""
+
     def __init__(self, flags: list[str]) -> None:
         self._options = _QuickOptions(["--no_pipeline_type_check", *flags])
         direct, given = self._options.view_as(DirectOptions), {flag.partition("=")[0] for flag in flags}
@@ -74,18 +58,26 @@ class LocalRunner:
 
     def run(self, construct: Callable[[beam.Pipeline], Any], source: Source | None = None) -> bool:
         workers = self._workers or (1 if self._mode == "in_memory" or not (self._mode or source) else usable_cores())
+        worth_helpers = False
+        if source and self._mode is None and workers > 1:
+            size = source.bytes_if_few()
+            worth_helpers = size is None or size > _WORTH_HELPERS
+            if size is not None and size < _WORTH_THREADS and not self._workers:
+                workers = 1
         # Beam runs workers as threads when no mode is set, without the gRPC that its multi_threading adds.
         direct = self._options.view_as(DirectOptions)
         direct.direct_running_mode, direct.direct_num_workers = None, workers
-        with ExitStack() as stack, _signatures_remembered():
+        with context.RunContext(context.current().on_progress) as run, ExitStack() as stack:
             environment, watch = None, Watch()
-            lender: offload.Lender = offload.here
-            if self._mode is None and workers > 1 and source and source.is_worth_helpers():
-                lender = stack.enter_context(helpers.started(workers - 1))
+            if worth_helpers and not multiprocessing.current_process().daemon:  # a daemon may have no children
+                from beam_jobs.runners import helpers
+
+                stack.enter_context(helpers.started(workers - 1, run))
             elif self._mode == "multi_processing":
-                supervisor = stack.enter_context(Supervisor(watch.fail))
+                supervisor = stack.enter_context(Supervisor(run, watch.fail))
                 environment = SubprocessSDKEnvironment.from_command_string(supervisor.command)
+            run.run_task = partial(watch.call, run.run_task)
             pipeline = beam.Pipeline(FnApiRunner(environment), self._options)
             construct(pipeline)
-            watch.run(pipeline.run, lender)
+            watch.run(pipeline.run)
         return True

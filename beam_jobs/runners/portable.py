@@ -15,6 +15,7 @@ from apache_beam.transforms.environments import DockerEnvironment, PythonLoopbac
 
 from beam_jobs.runners.remote import job_paths, our_code_staged, require_remote, say
 from transforms import storage
+from transforms.core import context
 from transforms.errors import InputError, JobError, recover
 from transforms.sources.base import Source
 
@@ -58,6 +59,8 @@ class Portable:
         with ExitStack() as cleanup:
             if not self._in_this_process:
                 cleanup.enter_context(our_code_staged(self._options))
+            else:
+                cleanup.enter_context(context.RunContext(context.current().on_progress))
             pipeline = beam.Pipeline(self._runner(cleanup), self._options)
             construct(pipeline)
             result = self._submit(pipeline)
@@ -67,7 +70,7 @@ class Portable:
         return self._waits
 
     def _runner(self, cleanup: ExitStack) -> Any:
-        """Beam's runner, except that a job server that it starts ends with `cleanup`, and flags are checked."""
+        """Returns Beam's runner, made to check flags and to end any job server that it starts with `cleanup`."""
         unknown_flags = self._unknown_flags
 
         class Runner(self._kind):  # type: ignore[name-defined]

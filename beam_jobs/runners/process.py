@@ -14,8 +14,6 @@ from pathlib import Path
 from transforms.errors import JobError
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-# Optional clients that Beam imports if it can, at 0.2 s a start. No job of ours uses them.
-_UNUSED = ("pymongo", "google.cloud.bigquery", "google.cloud.bigquery_storage_v1", "google.cloud.pubsub")
 
 
 @contextmanager
@@ -31,14 +29,12 @@ def tuned() -> Iterator[None]:
     if not os.environ.get("IMAGESHARDS_DEBUG"):
         logging.disable(logging.CRITICAL)
         warnings.simplefilter("ignore")
+        os.environ["PYTHONWARNINGS"] = "ignore"  # the pool's clean-up process warns when this one is killed
         threading.excepthook = lambda _: None  # Beam's threads all complain when a worker or its launcher dies
-    hidden = [name for name in _UNUSED if sys.modules.setdefault(name, None) is None]  # type: ignore[arg-type]
     gc.disable()
     try:
         yield
     finally:
-        for name in hidden:
-            del sys.modules[name]
         gc.freeze()
         gc.set_threshold(20_000)
         gc.enable()

@@ -19,7 +19,7 @@ def say(text: str) -> None:
 
 
 def job_paths(config: Any) -> dict[str, str]:
-    """The paths that the workers will open, by their flags."""
+    """Returns the paths that the workers will open, by their flags."""
     paths = {f"--{name}": getattr(config, name, None) for name in ("input", "output", "labels")}
     return {flag: path for flag, path in paths.items() if path and not path.startswith(TFDS)}
 

@@ -15,7 +15,7 @@ _WHEEL = "Wheel-Version: 1.0\nGenerator: imageshards\nRoot-Is-Purelib: true\nTag
 
 
 def write_wheel(folder: str) -> str:
-    """Its dependencies are pinned to the launcher's own. Extras, and so TensorFlow, are left out."""
+    """Writes the wheel and returns its path. It pins the launcher's own dependencies, without the extras."""
     try:
         version, declared = metadata.version("imageshards"), metadata.requires("imageshards") or []
         needed = [need for need in map(Requirement, declared) if "extra ==" not in str(need.marker)]

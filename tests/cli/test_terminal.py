@@ -18,7 +18,8 @@ def test_the_module_runs_without_log_noise(pets, out):
 
 
 def test_help_imports_nothing_heavy():
-    code = "import sys; from beam_jobs import cli; commands.make_parser(); print({'apache_beam', 'numpy'} & set(sys.modules))"
+    code = "import sys; from beam_jobs.cli import commands; commands.make_parser()\n"
+    code += "print({'apache_beam', 'numpy'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).strip() == "set()"
 
 

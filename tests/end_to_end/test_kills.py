@@ -60,9 +60,11 @@ def test_a_kill_at_any_moment_leaves_a_whole_dataset_or_none(tmp_path, out, comm
     assert set(states) == {0, None, 1}
 
 
-def children(pid):
-    listing = subprocess.check_output(["ps", "-A", "-o", "pid=,ppid="], text=True).splitlines()
-    return [int(child) for child, parent in map(str.split, listing) if int(parent) == pid]
+def workers(pid):
+    """The process's children, without those that only clean up after the pool."""
+    listing = subprocess.check_output(["ps", "-A", "-ww", "-o", "pid=,ppid=,args="], text=True).splitlines()
+    processes = [line.split() for line in listing if "resource_tracker" not in line]
+    return [int(child) for child, parent, *_ in processes if int(parent) == pid]
 
 
 @pytest.mark.parametrize(
@@ -90,7 +92,7 @@ def test_signals_end_every_process(pets, out, gcs, mode, victim, sent, status, w
     while not any(verb == "download" for verb, _ in gcs.requests):
         assert job.poll() is None
         time.sleep(0.05)
-    os.kill(job.pid if victim == "launcher" else children(job.pid)[0], sent)
+    os.kill(job.pid if victim == "launcher" else workers(job.pid)[0], sent)
     printed = job.communicate(timeout=30)[1]  # it returns only when no worker holds the pipe
     assert job.returncode == status
     assert words in printed

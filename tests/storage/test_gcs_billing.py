@@ -9,6 +9,7 @@ from tests.support import keys, shards, tensorflow
 from transforms import storage
 from transforms.config.build import BuildConfig
 from transforms.config.count import CountConfig
+from transforms.core.context import RunContext
 from transforms.counting.record_labels import settle_reading
 from transforms.dataset import open_dataset
 from transforms.sources.detect import open_source
@@ -47,14 +48,14 @@ def test_worker_processes_are_billed_and_write_the_same_bytes(gcs, paid, out, co
     assert gcs.files("out", ".tfrecord") == shards(out)
 
 
-def list_images(source):
+def list_images(_, source):
     return storage.children(source.root)
 
 
 def test_a_helper_process_is_billed(paid):
     source = open_source(BuildConfig(input=IN, output=OUT, billing_project="payer"))
-    with helpers.started(1) as run:
-        here, there = (run(list_images, (source,)) for _ in range(2))
+    with RunContext() as run, helpers.started(1, run):
+        here, there = (run.offload(list_images, None, source) for _ in range(2))
     assert len(here) == 3
     assert there == here
 

@@ -3,7 +3,9 @@
 import fcntl
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+
+from transforms.core import context
 
 _BUDGET = 120_000_000  # pixels; one costs up to 14 bytes on its way from decoder to resizer
 _FREE = 2_000_000  # smaller images are not counted
@@ -11,17 +13,6 @@ _HUGE = _BUDGET // 2
 _NO_WAIT = nullcontext()
 _changed = threading.Condition()
 _in_use = 0
-_turns: list[int] = []
-
-
-@contextmanager
-def shared_through(descriptor: int) -> Iterator[None]:
-    """Processes that share this file decode huge images one at a time."""
-    _turns.append(descriptor)
-    try:
-        yield
-    finally:
-        _turns.remove(descriptor)
 
 
 def room_for(pixels: int) -> AbstractContextManager[None]:
@@ -35,14 +26,16 @@ def _reserved(pixels: int) -> Iterator[None]:
     with _changed:
         _changed.wait_for(lambda: _in_use + pixels <= _BUDGET)
         _in_use += pixels
-    turns = _turns[-1] if _turns and pixels >= _HUGE else None
+    # The processes of one run decode huge images one at a time.
+    lock_file = context.current().huge_image_lock if pixels >= _HUGE else None
     try:
-        if turns is not None:
-            fcntl.lockf(turns, fcntl.LOCK_EX)
+        if lock_file:
+            fcntl.lockf(lock_file, fcntl.LOCK_EX)
         yield
     finally:
-        if turns is not None and turns in _turns:
-            fcntl.lockf(turns, fcntl.LOCK_UN)
+        if lock_file:
+            with suppress(ValueError):  # a stopped run has closed it
+                fcntl.lockf(lock_file, fcntl.LOCK_UN)
         with _changed:
             _in_use -= pixels
             _changed.notify_all()

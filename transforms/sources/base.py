@@ -48,9 +48,9 @@ class Source(ABC):
     def read(self, rows: pa.Table) -> Iterator[bytes | np.ndarray]:
         """Yields, for each listed row in turn, a file's bytes or uint8 pixels of shape (height, width, 1 or 3)."""
 
-    def is_worth_helpers(self) -> bool:
-        """Says whether there may be work enough to pay for starting helper processes."""
-        return True
+    def bytes_if_few(self) -> int | None:
+        """Returns the input's size if a glance shows that it has few files. A local run chooses its workers by it."""
+        return None
 
     def describe(self) -> list[str]:
         """Returns the lines that tell --preview how the input is read."""

@@ -24,7 +24,7 @@ from transforms.sources.files import (
     size_verdict,
 )
 
-_MANY_FILES, _MANY_BYTES = 256, 32 << 20  # less than this is decoded before helper processes would have started
+_MANY_FILES = 256  # fewer small files than this are decoded before helper processes would have started
 # Never opened: companions that come one an image, and camera raw files, where Pillow would find the thumbnail.
 _NOT_IMAGES = frozenset(b"txt json xml xmp csv tsv md yaml yml aae cr2 cr3 nef arw dng orf raf rw2 pef srw".split())
 
@@ -51,10 +51,10 @@ class FolderSource(Source):
     def _read_file(self, file: tuple[bytes, int, int]) -> bytes:
         return storage.read(self.path(file[0]), stamp=file[2])
 
-    def is_worth_helpers(self) -> bool:
+    def bytes_if_few(self) -> int | None:
         entries = (entry for entry in storage.scan(self.root) if isinstance(entry, storage.Entry))
         sizes = [entry.size for entry in islice(entries, _MANY_FILES)]
-        return len(sizes) == _MANY_FILES or sum(sizes) > _MANY_BYTES
+        return None if len(sizes) == _MANY_FILES else sum(sizes)
 
     def scan_budgets(self) -> tuple[int | None, ...]:
         return (10_000, 50_000, None) if storage.is_remote(self.root) else (None,)

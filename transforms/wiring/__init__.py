@@ -9,6 +9,7 @@ import pyarrow as pa
 from apache_beam.transforms.window import GlobalWindows
 from apache_beam.typehints.decorators import IOTypeHints
 
+from transforms.core import context
 from transforms.core import rows as rowlib
 from transforms.core.totals import Total
 
@@ -18,7 +19,7 @@ _MOST_GATHERED_BYTES = 64 << 20
 
 class Stage(beam.PTransform):
     def default_type_hints(self) -> IOTypeHints:
-        """None: Beam reads them from `expand`, and warns about every stage with several inputs or outputs."""
+        """Gives no hints. Beam would read them from `expand`, and warn of each stage with several inputs or outputs."""
         return IOTypeHints.empty()
 
 
@@ -44,17 +45,17 @@ def compact(rows: beam.PCollection) -> beam.PCollection:
 
 
 def singleton(collection: beam.PCollection, default: Any = None) -> Any:
-    """The side input of a collection that has one element or, when there is nothing to do, none."""
+    """Returns the side input of a collection that has one element or, when there is nothing to do, none."""
     return beam.pvalue.AsSingleton(collection, default_value=default)
 
 
 def summed(totals: beam.PCollection, kind: type[Total]) -> Any:
-    """The side input of the sum of `totals`."""
+    """Returns the side input of the sum of `totals`."""
     return singleton(totals | f"Add{kind.__name__}" >> beam.CombineGlobally(kind.merged).without_defaults(), kind())
 
 
 def unpacking(function: Callable[..., Any]) -> Callable[..., Any]:
-    """For `beam.Map`: calls `function` with the parts of an element and then the side inputs."""
+    """Makes a `beam.Map` function that calls `function` with the parts of an element and then the side inputs."""
 
     def call(element: Any, *sides: Any) -> Any:
         return function(*element, *sides)
@@ -63,10 +64,32 @@ def unpacking(function: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
+def in_run(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Ties a step's function to the current run. Any step that reports progress or changes files needs this."""
+    run = context.current()
+
+    def call(element: Any, *sides: Any) -> Any:
+        return run.call(function, element, *sides)
+
+    call.__name__ = function.__name__  # Beam names the step after it
+    return call
+
+
+def offloaded(task: context.Task) -> Callable[..., Any]:
+    """Makes a `beam.FlatMap` function of (key, item) and one side input, which may run `task` in a helper process."""
+    run = context.current()
+
+    def call(keyed: tuple[Any, Any], shared: Any) -> list[Any]:
+        return run.offload(task, keyed[1], shared)
+
+    call.__name__ = task.__name__
+    return call
+
+
 class GroupRows(Stage):
     """Brings together the rows of each cell. `cells(rows, *sides)` gives each row's cell.
 
-    In: a tuple of collections of row tables. Out: a tuple for each cell, with a table or None for each collection.
+    It takes a tuple of collections of row tables, and gives for each cell a tuple with a table or None from each.
     """
 
     def __init__(self, cells: Callable[..., Any], *sides: Any) -> None:
@@ -82,7 +105,7 @@ class GroupRows(Stage):
 
 
 class Redistribute(Stage):
-    """In: (key, row table). Out: (key, all its rows), dealt afresh among the workers."""
+    """Joins the (key, row table) pairs of each key into one pair, and deals those afresh among the workers."""
 
     def expand(self, keyed: beam.PCollection) -> beam.PCollection:
         return (

@@ -11,7 +11,7 @@ from tests.support import noise, saved, scene
 from transforms.images.convert import convert
 from transforms.images.options import PixelOptions
 from transforms.images.sums import PixelSums
-from transforms.packs.filling import fill
+from transforms.packs.packing import fill
 
 
 class Recorder:

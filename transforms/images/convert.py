@@ -7,7 +7,7 @@ import numpy as np
 import simplejpeg
 
 from transforms.core.values import MAX_SIDE
-from transforms.images import jpeg, pillow, png, resize, size_guard
+from transforms.images import jpeg, pillow, png, resize
 from transforms.images.budget import room_for
 from transforms.images.measures import Measure
 from transforms.images.options import PixelOptions, Rejected
@@ -56,7 +56,7 @@ def _plan(width: int, height: int, orientation: int, options: PixelOptions) -> _
     if width < 1 or height < 1:
         raise Rejected("corrupt", f"its header gives it {width} x {height} pixels")
     if width * height > options.max_pixels:
-        raise size_guard.too_many_pixels(width, height, options.max_pixels)
+        raise Rejected("too_many_pixels", f"{width} x {height} is more than --max_pixels {options.max_pixels}")
     fit = resize.fit(height, width, options) if orientation >= 5 else resize.fit(width, height, options)
     across, down = fit.canvas
     if (options.resize == "shorter" and across * down > options.max_pixels) or (

@@ -9,7 +9,7 @@ _INTEGER_TYPES = {1: "B", 3: "H", 4: "I", 8: "h", 9: "i"}
 
 
 def orientation(exif: bytes | None, xmp: bytes | None = None) -> int:
-    """Returns the orientation, from 1 (upright) to 8. Only that one tag is read, so damage elsewhere in the metadata does no harm."""
+    """Returns the orientation, from 1 (upright) to 8. No other tag is read, so damage to the rest does no harm."""
     tag = _read_tag(exif.removeprefix(b"Exif\0\0")) if exif else None
     if tag is None and xmp and (match := _XMP_ORIENTATION.search(xmp)):
         tag = int(match[1])

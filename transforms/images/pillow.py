@@ -6,16 +6,31 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
 from transforms.errors import JobError
-from transforms.images import exif, png, size_guard
+from transforms.images import exif, png
 from transforms.images.formats import PILLOW_FORMATS, looks_like_image
 from transforms.images.options import PixelOptions, Rejected
 
 _BITS_PER_SAMPLE = 258
+_max_pixels: ContextVar[int | None] = ContextVar("max_pixels", default=None)  # set while this thread decodes for us
+_pillows_size_check = Image._decompression_bomb_check
+
+
+def _check_size(size: tuple[int, int], **options: bool) -> None:
+    """Goes by --max_pixels while this module decodes, and is Pillow's own check at any other time or on another thread.
+
+    Pillow's limit is one variable for the whole process, so changing it even briefly would unguard the caller. Nor can
+    its check be avoided, because the GIF, ICO, TIFF and WebP readers make it themselves.
+    """
+    if (limit := _max_pixels.get()) is None:
+        _pillows_size_check(size, **options)
+    elif size[0] * size[1] > 2 * limit:  # an icon's bitmap states twice its height, so the exact test comes later
+        raise Rejected("too_many_pixels", f"{size[0]} x {size[1]} is more than --max_pixels {limit}")
 
 
 @functools.cache
@@ -24,12 +39,15 @@ def _set_up() -> None:
 
     pillow_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
     Image.init()
+    Image._decompression_bomb_check = _check_size  # type: ignore[assignment, unused-ignore]
     # These are remarks on damaged metadata. The warning about an image's size is of another category.
     warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.")
 
 
 @contextmanager
-def _failures_rejected(data: bytes) -> Iterator[None]:
+def _decoding(data: bytes, max_pixels: int) -> Iterator[None]:
+    """Holds Pillow to `max_pixels`, and turns its failures into rejections."""
+    token = _max_pixels.set(max_pixels)
     try:
         yield
     except Rejected:
@@ -43,12 +61,14 @@ def _failures_rejected(data: bytes) -> Iterator[None]:
     except Exception as error:  # noqa: BLE001 (decoders raise every type on damaged bytes, and no I/O is done here)
         reason = "truncated" if "truncated" in str(error).lower() else "corrupt"
         raise Rejected(reason, str(error).strip() or type(error).__name__) from None
+    finally:
+        _max_pixels.reset(token)
 
 
 def open_image(data: bytes, max_pixels: int = sys.maxsize) -> tuple[Image.Image, int]:
     """Returns the first frame, still undecoded, and the EXIF orientation that remains to be applied to it."""
     _set_up()
-    with _failures_rejected(data), size_guard.limited_to(max_pixels):
+    with _decoding(data, max_pixels):
         if data.startswith(png.SIGNATURE):
             data, exif_data = png.bare(data)
             return Image.open(io.BytesIO(data), formats=["PNG"]), exif.orientation(exif_data)
@@ -60,7 +80,7 @@ def open_image(data: bytes, max_pixels: int = sys.maxsize) -> tuple[Image.Image,
 
 def load(image: Image.Image, data: bytes, options: PixelOptions) -> np.ndarray:
     """Decodes an opened image to pixels of shape (height, width, 1 or 3), blended over the background colour."""
-    with _failures_rejected(data), size_guard.limited_to(options.max_pixels):
+    with _decoding(data, options.max_pixels):
         if image.format == "PNG" and "transparency" in image.info and image.mode != "P":
             image = _with_colour_key(image, data)
         else:

@@ -1,19 +1,26 @@
-"""Gets the pack for some rows: the one that an earlier attempt finished, or else a newly filled one."""
+"""Fills one pack with converted images and a row for each, unless an earlier attempt has finished it."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from typing import IO, Any
 
+import numpy as np
 import pyarrow as pa
+import xxhash
 
 from transforms import storage
 from transforms.core import progress
 from transforms.core import rows as rowlib
+from transforms.dataset import records
 from transforms.dataset.writing.claim import WORK
-from transforms.images.measures import measures_for
+from transforms.images.convert import convert
+from transforms.images.measures import Measure, measures_for
+from transforms.images.options import PixelOptions, Rejected
 from transforms.packs import pack_files
 from transforms.packs.cutting import SHUFFLED, needs_decoding
-from transforms.packs.filling import fill
 from transforms.planning.plan import Plan
+
+_REPORT_EVERY = 32
 
 
 def pack(rows: pa.Table, plan: Plan) -> Iterator[pa.Table]:
@@ -53,3 +60,63 @@ def _digest(rows: pa.Table, plan: Plan) -> str:
     for name in ("size", "stamp"):
         digest.update(rowlib.array(rows[name].fill_null(0)).tobytes())
     return digest.hexdigest()[:32]
+
+
+def fill(
+    draft: IO[bytes], sources: Iterable[bytes | np.ndarray], options: PixelOptions, measures: Sequence[Measure]
+) -> pa.Table:
+    """Writes a whole pack into `draft`, and returns its footer: a row of `rows.DECODED` for each source."""
+    start = draft.write(pack_files.MAGIC)
+    results: list[dict[str, Any]] = []
+    for source in sources:
+        results.append(_append_image(draft, start, source, options, measures))
+        start += results[-1].get("length", 0)
+        if not len(results) % _REPORT_EVERY:
+            progress.report(progress.IMAGES, done=_REPORT_EVERY)
+    progress.report(progress.IMAGES, done=len(results) % _REPORT_EVERY)
+    footer = _with_measured(rowlib.from_dicts(rowlib.DECODED, results), measures)
+    pack_files.write_footer(draft, footer)
+    return footer
+
+
+def _append_image(
+    draft: IO[bytes], start: int, source: bytes | np.ndarray, options: PixelOptions, measures: Sequence[Measure]
+) -> dict[str, Any]:
+    """Returns the image's columns and none of its pixels, so that a huge image is freed before the next is decoded."""
+    try:
+        image = convert(source, options, measures)
+    except Rejected as rejection:
+        return {"reason": rejection.reason, "detail": rejection.detail}
+    draft.write(image.data)
+    source_width, source_height = image.source_size
+    height, width, _ = image.pixels.shape
+    return {
+        "hash": _content_hash(source),
+        "source_width": source_width,
+        "source_height": source_height,
+        "width": width,
+        "height": height,
+        "enlarged": image.enlarged,
+        "start": start,
+        "length": len(image.data),
+        "crc": records.crc(image.data),
+    }
+
+
+def _with_measured(rows: pa.Table, measures: Sequence[Measure]) -> pa.Table:
+    """Adds the measures' columns. They never saw the rejected images, whose rows get null or an empty list."""
+    usable = rowlib.array(rows["reason"].is_null())
+    positions = pa.array(np.cumsum(usable) - 1, mask=~usable)
+    for measure in measures:
+        for name, values in measure.columns().items():
+            column = values.take(positions)
+            rows = rowlib.with_columns(
+                rows, **{name: column.fill_null([]) if pa.types.is_list(column.type) else column}
+            )
+    return rows
+
+
+def _content_hash(source: bytes | np.ndarray) -> bytes:
+    if isinstance(source, bytes):
+        return xxhash.xxh3_128_digest(source)
+    return xxhash.xxh3_128_digest(source.tobytes(), seed=source.shape[1] * 4 + source.shape[2])

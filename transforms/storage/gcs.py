@@ -222,7 +222,7 @@ class Gcs:
 
 
 def _bounds(first: str, last: str, until: str) -> list[str]:
-    """Names that cut up what follows `last`, at the places where the names so far have differed and above them."""
+    """Returns names that cut up what follows `last`, at and above the places where the names so far have differed."""
     shared_length = len(os.path.commonprefix([first, last]))  # noqa: RUF071 (these are not paths)
     places = {0, shared_length, shared_length - 1, shared_length - 2}
     places |= {at + 1 for at, character in enumerate(last[:shared_length]) if character == "/"}
@@ -232,7 +232,7 @@ def _bounds(first: str, last: str, until: str) -> list[str]:
 
 
 class _RangeReader(io.RawIOBase):
-    """One generation of an object, so that a reader never sees parts of two."""
+    """Reads one generation of an object, so that a reader never sees parts of two."""
 
     def __init__(self, backend: Gcs, path: str, entry: Entry) -> None:
         self._backend, self._path, self._entry, self._at = backend, path, entry, 0

@@ -102,7 +102,7 @@ def stored_examples(dataset: Dataset, split: str, rank: int = 0, world_size: int
         raise InputError(f"rank must be from 0 to world_size - 1, not {rank} of {world_size}.")
     start, end = (dataset.splits[split] * part // world_size for part in (rank, rank + 1))
     features, shards = manifests.features(dataset.manifest), dataset.manifest["splits"][split]["shards"]
-    return (records.parse(record, features) for record in _read_run(dataset.folder, shards, start, end))
+    return map(records.parser(features), _read_run(dataset.folder, shards, start, end))
 
 
 def _read_run(folder: str, shards: list[dict[str, Any]], start: int, end: int) -> Iterator[bytes]:

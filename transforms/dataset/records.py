@@ -69,7 +69,7 @@ class ExampleWriter:
         in_order = sorted(others, key=lambda feature: feature.value_list == "bytes_list")
         lists = {feature: self._add(feature) for feature in in_order}
         self._lists = [lists[feature] for feature in others]
-        self._places = [slice(None) if feature.is_list else 0 for feature in others]
+        self._places = list(map(_place, others))
         self._image = self._add(Feature("image", "string"))
 
     def _add(self, feature: Feature) -> Any:
@@ -84,13 +84,20 @@ class ExampleWriter:
         return self._message.SerializeToString()  # type: ignore[no-any-return, unused-ignore]
 
 
-def parse(record: bytes, features: Features) -> StoredExample:
-    """The values of a record's features. It raises IndexError if one that must have a value has none."""
-    found = Example.FromString(record).features.feature
-    return {
-        name: getattr(found[name], feature.value_list).value[slice(None) if feature.is_list else 0]
-        for name, feature in features.items()
-    }
+def parser(features: Features) -> Callable[[bytes], StoredExample]:
+    """A function from a record to its features' values. It raises IndexError if a scalar or an image is missing."""
+    wanted = [(name, feature.value_list, _place(feature)) for name, feature in features.items()]
+
+    def parse(record: bytes) -> StoredExample:
+        found = Example.FromString(record).features.feature
+        return {name: getattr(found[name], value_list).value[place] for name, value_list, place in wanted}
+
+    return parse
+
+
+def _place(feature: Feature) -> slice | int:
+    """Where a feature's value lies in the list that a record has for it."""
+    return slice(None) if feature.is_list else 0
 
 
 def masked_crc(data: bytes) -> int:

@@ -93,9 +93,9 @@ def _check_shard(dataset: Dataset, shard: dict[str, Any], damaged: set[str]) -> 
     found: list[dict[str, Any]] = []  # what the index should say of each record, by column
     try:
         with storage.open_read(path) as file:
-            stream, offset = _HashingReader(file), 0
+            stream, parse, offset = _HashingReader(file), records.parser(features), 0
             for record in records.read_records(cast(BinaryIO, stream), path):
-                stored = records.parse(record, features)
+                stored = parse(record)
                 length = records.HEADER_BYTES + len(record) + records.FOOTER_BYTES
                 place = {"offset": offset, "length": length, "image_crc32c": records.crc(stored["image"])}
                 found.append({name: stored[name] for name in indexed} | place)

@@ -38,7 +38,7 @@ def open_folder(request: Request, name: str) -> RecordSource:
         )
     declared = SetDescription(
         names=lambda _: tuple(manifest["classes"]),
-        forms={"label": "flags" if manifest["multi_label"] else "one"},
+        forms={"label": "flags" if manifestlib.features(manifest)["label"].is_list else "one"},
         raw=encoding == "raw",
         channels=manifest["image"]["channels"],
     )

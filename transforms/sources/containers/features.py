@@ -8,12 +8,11 @@ from typing import Any
 from transforms.errors import InputError, some
 from transforms.images import pillow
 from transforms.images.formats import SIGNATURE_BYTES, looks_like_image
-from transforms.images.options import PixelOptions, Rejected
+from transforms.images.options import Rejected
 
 Features = Mapping[str, Any]  # of tf.train.Feature
 
 NO_LABEL = "none"
-_ANY_SIZE = PixelOptions(max_pixels=1 << 62)  # for reading a header, which decodes nothing
 _IMAGES = "image image/encoded image_raw image/raw image_bytes image_data img img_raw encoded".split()
 _LABELS = "label labels image/class/label image/label class class_id class_label fine_label target y".split()
 _MAYBE_LABEL = "label|class|categor|target|tag|species|digit|annotation"
@@ -49,7 +48,7 @@ def is_encoded(data: bytes | None) -> bool:
 def has_colour(data: bytes) -> bool:
     """Says whether an image's header shows colour. One that cannot be opened is rejected later, with its reason."""
     try:
-        return not pillow.open_image(data, _ANY_SIZE)[0].mode.startswith(("1", "L", "I", "F"))
+        return not pillow.open_image(data)[0].mode.startswith(("1", "L", "I", "F"))
     except Rejected:
         return False
 

@@ -11,18 +11,9 @@ from transforms.core import rows as rowlib
 from transforms.core.rows import IGNORED
 from transforms.errors import InputError, JobError
 from transforms.images.formats import EXTENSIONS, SIGNATURE_BYTES, looks_like_image
+from transforms.sources import files as filelib
 from transforms.sources.base import Source
-from transforms.sources.files import (
-    EXCLUDED,
-    LITTER,
-    Exclusions,
-    Verdict,
-    encode_key,
-    extension,
-    is_litter,
-    not_an_image,
-    size_verdict,
-)
+from transforms.sources.files import EXCLUDED, LITTER, Exclusions, Verdict
 
 _MANY_FILES = 256  # fewer small files than this are decoded before helper processes would have started
 # Never opened: companions that come one an image, and camera raw files, where Pillow would find the thumbnail.
@@ -71,7 +62,7 @@ class FolderSource(Source):
 
     def _rows(self, entries: list[storage.Entry]) -> pa.Table:
         names, sizes, stamps, *_ = zip(*entries, strict=True)
-        keys = list(map(encode_key, names))
+        keys = list(map(filelib.encode_key, names))
         verdicts = list(map(self._verdict, keys, entries))
         unsure = [at for at, verdict in enumerate(verdicts) if verdict is None]
         sniffed = storage.overlapped(self.root, lambda at: self._sniff(keys[at], entries[at]), unsure)
@@ -86,24 +77,24 @@ class FolderSource(Source):
         """Judges a file by its name and size. Returns None when its content must decide."""
         if self.exclusions.match(key):
             return Verdict(IGNORED, EXCLUDED)
-        if is_litter(key):
+        if filelib.is_litter(key):
             return Verdict(IGNORED, LITTER)
         if entry.note == "unreadable":
             raise JobError(
                 f"Cannot list {self.path(key)}: permission denied. Fix its permissions, or leave it out with --exclude."
             )
-        ending = extension(key)
+        ending = filelib.extension(key)
         if entry.note == "broken_link" and (ending in EXTENSIONS or not ending):
             return Verdict("broken_link", "it is a symbolic link that leads nowhere")
         if entry.note == "special":
             return Verdict(IGNORED, "not a regular file")
         if ending in EXTENSIONS or (entry.note == "image" and ending not in _NOT_IMAGES and ending != b"svg"):
-            return size_verdict(entry.size)
+            return filelib.size_verdict(entry.size)
         if self.label_table:  # it says which other files are images
-            return not_an_image(key)
-        return None if entry.size and ending not in _NOT_IMAGES else not_an_image(key)
+            return filelib.not_an_image(key)
+        return None if entry.size and ending not in _NOT_IMAGES else filelib.not_an_image(key)
 
     def _sniff(self, key: bytes, entry: storage.Entry) -> Verdict:
         length = None if entry.gzipped else min(entry.size, SIGNATURE_BYTES)
         start = storage.read(self.path(key), 0, length, entry.stamp)[:SIGNATURE_BYTES]
-        return size_verdict(entry.size) if looks_like_image(start) else not_an_image(key)
+        return filelib.size_verdict(entry.size) if looks_like_image(start) else filelib.not_an_image(key)

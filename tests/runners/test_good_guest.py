@@ -13,6 +13,10 @@ from tests.support import manifest, put, tree, write_images
 from transforms.errors import JobError
 
 
+def pipeline_threads():
+    return [thread for thread in threading.enumerate() if "run_job" in thread.name]
+
+
 def test_an_interrupted_build_changes_nothing_after_it_has_raised(pets, out, gcs):
     gcs.upload(pets, "in")
     build(BuildConfig(input=pets, output=out, size=8))
@@ -20,7 +24,7 @@ def test_an_interrupted_build_changes_nothing_after_it_has_raised(pets, out, gcs
 
     def interrupt_the_listing(verb, name):
         if verb == "list" and not raised.is_set():
-            threads.extend(thread for thread in threading.enumerate() if "run_job" in thread.name)
+            threads.extend(pipeline_threads())
             if threads:
                 signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
                 raised.wait(30)
@@ -37,16 +41,17 @@ def test_an_interrupted_build_changes_nothing_after_it_has_raised(pets, out, gcs
 def test_one_builds_failure_does_not_stop_another(pets, tmp_path, gcs):
     gcs.upload(pets, "good")
     gcs.upload(pets, "bad")
-    bad_is_decoding, good_is_decoding, bad_has_failed = (threading.Event() for _ in range(3))
+    bad_is_listing, good_is_decoding, bad_has_failed = (threading.Event() for _ in range(3))
 
     def overlap(verb, name):
         if verb == "download" and name.startswith("good"):
             good_is_decoding.set()
             bad_has_failed.wait(30)
         elif verb == "download":
-            bad_is_decoding.set()
-            good_is_decoding.wait(30)
             return 403
+        elif verb == "list" and name.startswith("bad") and pipeline_threads():
+            bad_is_listing.set()
+            good_is_decoding.wait(30)
 
     def run(name):
         return build(BuildConfig(input=f"gs://bucket/{name}", output=tmp_path / name, size=8))
@@ -54,7 +59,7 @@ def test_one_builds_failure_does_not_stop_another(pets, tmp_path, gcs):
     gcs.fault = overlap
     with ThreadPoolExecutor() as pool:
         bad = pool.submit(run, "bad")
-        assert bad_is_decoding.wait(30)
+        assert bad_is_listing.wait(30)
         good = pool.submit(run, "good")
         assert isinstance(bad.exception(), JobError)
         bad_has_failed.set()

@@ -21,6 +21,7 @@ from transforms.errors import InputError
 FIXTURE = ROOT / "tests/fixtures/format-1/v0001"
 NEW = by_name(Feature("age", "float32"), Feature("caption", "string"), Feature("corners", "float32", (None, 2)))
 COLUMNS = {"age": [0.1, float("nan")], "caption": ["été", ""], "corners": [[], [1.0, 2.0, 3.0, 4.0]]}
+TYPES = {"age": pa.float32(), "caption": pa.string(), "corners": pa.list_(pa.float32())}
 EXPECTED = {
     "age": np.float32(COLUMNS["age"]),
     "caption": ["été".encode(), b""],
@@ -44,9 +45,9 @@ def extended(out):
     for name in (shard["path"] for shard in manifests.shards(about)):
         old = list(read_shard(out / name))
         rows = index.earlier_rows(str(out / manifests.index_name(name)))
-        rows = rowlib.with_columns(rows, **{column: values[-len(old) :] for column, values in COLUMNS.items()})
-        computed = {column: pa.array(record[column][0] for record in old) for column in ("label", "channels")}
-        writer = ShardWriter(features, rows, computed)
+        rows = rowlib.with_columns(rows, label=[record["label"][0] for record in old], channels=3)
+        new = {column: pa.array(values[-len(old) :], TYPES[column]) for column, values in COLUMNS.items()}
+        writer = ShardWriter(features, rowlib.with_columns(rows, **new))
         store(out, about, name, b"".join(writer.chunks((record["image"][0] for record in old), None)))
         store(out, about, manifests.index_name(name), writer.index())
     for name, data in tfds.tfds_files(about).items():

@@ -33,7 +33,7 @@ def decode(feature: Feature, stored: StoredExample) -> Any:
     """A feature as a trainer wants it: a number, text, or an array of the feature's shape."""
     value = stored[feature.name]
     if feature.encoding:
-        shape = stored["height"], stored["width"], feature.shape[-1]
+        shape: tuple[Any, ...] = stored["height"], stored["width"], feature.shape[-1]
         if feature.encoding in _DECODERS:
             return np.array(_DECODERS[feature.encoding](io.BytesIO(value))).reshape(shape)
         return np.frombuffer(value, "<f4" if feature.type == "float32" else np.uint8).reshape(shape).copy()

@@ -64,21 +64,21 @@ class ExampleWriter:
     The writer keeps every value it is given until it is dropped, so use one for only a few megabytes of images.
     """
 
-    def __init__(self, others: Sequence[Feature]) -> None:
+    def __init__(self, others: Sequence[Feature], constants: dict[str, int]) -> None:
         self._message = _OrderedExample()
         in_order = sorted(others, key=lambda feature: feature.value_list == "bytes_list")
-        lists = {feature: self._add(feature) for feature in in_order}
-        self._lists = [lists[feature] for feature in others]
-        self._places = list(map(_place, others))
-        self._image = self._add(Feature("image", "string"))
+        lists = {feature: self._add(feature, constants.get(feature.name, 0)) for feature in in_order}
+        varying = [feature for feature in others if feature.name not in constants]
+        self._lists, self._places = [lists[feature] for feature in varying], list(map(_place, varying))
+        self._image = self._add(Feature("image", "string"), 0)
 
-    def _add(self, feature: Feature) -> Any:
+    def _add(self, feature: Feature, number: int) -> Any:
         values = getattr(self._message.features.feature.add(key=feature.name).value, feature.value_list).value
-        values[:] = [] if feature.is_list else [b"" if feature.value_list == "bytes_list" else 0]
+        values[:] = [] if feature.is_list else [b"" if feature.value_list == "bytes_list" else number]
         return values
 
     def serialize(self, values: Iterable[Any], image: bytes) -> bytes:
-        """`values` has a value, or a flat list, for each of the other features in their order."""
+        """`values` has a value, or a flat list, for each of the other features that is not in `constants`, in order."""
         any(map(operator.setitem, self._lists, self._places, values))  # a loop of assignments, at the speed of C
         self._image[0] = image
         return self._message.SerializeToString()  # type: ignore[no-any-return, unused-ignore]

@@ -130,8 +130,7 @@ def _write_shard(rows: pa.Table, images: Iterable[bytes], checked: CheckedDatase
             f"The runner lost or repeated examples of {name}. Use DirectRunner, DataflowRunner or FlinkRunner."
         )
     labels = stored_labels(rows, plan, split in plan.splitting.hidden)
-    channels = pa.repeat(plan.pixels.channels, len(rows))
-    writer = ShardWriter(plan.features, rows, computed={"label": labels, "channels": channels})
+    writer = ShardWriter(plan.features, rowlib.with_columns(rows, label=labels, channels=plan.pixels.channels))
     file = plan.claim.write(name, writer.chunks(images, checked.normalizer()))
     index_file = plan.claim.write(manifests.index_name(name), [writer.index()])
     progress.report(progress.SHARDS, done=1)

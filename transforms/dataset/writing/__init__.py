@@ -1,1 +1,1 @@
-"""Who may write into an output folder, and which files there are the job's own."""
+"""Writing a dataset: who may write into a folder, which files there are the job's own, and a shard's bytes."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -21,12 +20,11 @@ _CHUNK_BYTES = 1 << 19
 class ShardWriter:
     """Makes the bytes of a shard, and then those of its index.
 
-    A feature's values are the column of its name, in `computed` or else in `rows`. A list has them flat, row by row.
+    `rows` has a column of the same name and type for each feature but the image. A row's list of values is flat.
     """
 
     features: Features
     rows: pa.Table
-    computed: dict[str, pa.Array]
     _record_lengths: list[int] = field(default_factory=list)
     _image_lengths: list[int] = field(default_factory=list)
     _image_crcs: list[int] = field(default_factory=list)
@@ -34,10 +32,14 @@ class ShardWriter:
     def chunks(self, images: Iterable[bytes], normalizer: dict[str, Any] | None) -> Iterator[bytes]:
         """The framed records. `images` has the stored image of each row, which `normalizer` turns into float32."""
         others = [feature for feature in self.features.values() if feature.name != "image"]
-        columns = (_record_values(feature, self._column(feature)) for feature in others)
-        writer, held = records.ExampleWriter(others), 0
+        columns = {feature.name: _record_values(feature, self.rows[feature.name]) for feature in others}
+        # Most datasets have one size, and setting it for each record would slow tiny images down.
+        sides = [name for name in ("height", "width", "channels") if len(self.rows[name].unique()) == 1]
+        constants = {name: next(iter(columns.pop(name))) for name in sides}
+        writer, held = records.ExampleWriter(others, constants), 0
         parts: list[bytes] = []
-        for image, crc, values in zip(images, self.rows["crc"].to_pylist(), zip(*columns, strict=True), strict=True):
+        crcs = rowlib.array(self.rows["crc"]).tolist()
+        for image, crc, values in zip(images, crcs, zip(*columns.values(), strict=True), strict=True):
             if normalizer:
                 image = normalize(image, normalizer)
                 crc = records.crc(image)
@@ -49,7 +51,7 @@ class ShardWriter:
             held += len(record)
             if held >= _CHUNK_BYTES:
                 yield b"".join(parts)
-                writer, parts, held = records.ExampleWriter(others), [], 0
+                writer, parts, held = records.ExampleWriter(others, constants), [], 0
         yield b"".join(parts)
 
     def index(self) -> bytes:
@@ -58,21 +60,16 @@ class ShardWriter:
         ends, image_lengths = np.cumsum(lengths), np.array(self._image_lengths)
         starts = ends - records.FOOTER_BYTES - image_lengths
         rows = rowlib.with_columns(self.rows, start=starts, length=image_lengths, crc=np.array(self._image_crcs))
-        values = {feature.name: self._column(feature) for feature in index.added_features(self.features)}
+        values = {feature.name: self.rows[feature.name] for feature in index.added_features(self.features)}
         return index.to_parquet(rows, **values, position=np.arange(len(rows)), offset=ends - lengths, length=lengths)
 
-    def _column(self, feature: Feature) -> pa.Array:
-        column = self.computed[feature.name] if feature.name in self.computed else self.rows[feature.name]
-        if feature.type == "float32":  # so that the index holds the very values that the records do
-            return column.cast(pa.list_(pa.float32()) if feature.is_list else pa.float32())
-        return column
 
-
-def _record_values(feature: Feature, column: pa.Array) -> Iterable[Any]:
+def _record_values(feature: Feature, column: pa.ChunkedArray) -> Iterable[Any]:
     """Each row's value. Lists are made one at a time, because a shard's flags for many classes would fill memory."""
     flat = pc.list_flatten(column) if feature.is_list else column
     values = rowlib.array(flat.cast(pa.binary()) if feature.type == "string" else flat)
     if not feature.is_list:
-        return list(values.tolist())
-    ends = np.cumsum(rowlib.array(pc.list_value_length(column)), dtype=np.int64).tolist()
-    return (values[start:end].tolist() for start, end in pairwise([0, *ends]))
+        return values.tolist()  # type: ignore[no-any-return, unused-ignore]
+    if None not in feature.shape:
+        return map(np.ndarray.tolist, values.reshape(len(column), -1))
+    return map(np.ndarray.tolist, np.split(values, np.cumsum(pc.list_value_length(column))[:-1]))

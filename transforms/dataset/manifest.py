@@ -16,6 +16,10 @@ STATS, REPORT = "stats.json", "report.html"
 TFDS_FILES = ("dataset_info.json", "features.json", "label.labels.txt")
 SIDE_FILES = ("binary_freq.npy", STATS, REJECTED, DUPLICATES, LEFT_OUT, REPORT, *TFDS_FILES)
 
+# These are hashed under `extra_files`, because the first readers of format 1 refuse any other name in `files`.
+CHANGE_LIST = "changes.jsonl"
+_MEMORY = re.compile(r"split_memory-[0-9]{5,}\.parquet")
+
 CHANGES = ("added", "removed", "relabelled", "renamed", "edited")
 
 _SHARD = r"[\w-]+-[0-9]{5,}-of-[0-9]{5,}"
@@ -48,9 +52,18 @@ def frequencies_name(split: str | None) -> str:
     return "binary_freq.npy" if split is None else f"binary_freq-{split}.npy"
 
 
+def memory_name(number: int) -> str:
+    return f"split_memory-{number:05d}.parquet"
+
+
+def is_memory_file(name: str) -> bool:
+    """Whether the file holds splits that later versions must keep, and that nothing else records."""
+    return bool(_MEMORY.fullmatch(name))
+
+
 def is_dataset_file(name: str) -> bool:
     """Whatever a manifest lists, no other name is ever opened or deleted."""
-    return name in SIDE_FILES or bool(_OF_A_SPLIT.fullmatch(name))
+    return name in (*SIDE_FILES, CHANGE_LIST) or is_memory_file(name) or bool(_OF_A_SPLIT.fullmatch(name))
 
 
 def version_name(number: int) -> str:
@@ -66,9 +79,14 @@ def shards(manifest: Manifest) -> list[dict[str, Any]]:
     return [shard for split in manifest["splits"].values() for shard in split["shards"]]
 
 
+def side_files(manifest: Manifest) -> dict[str, dict[str, Any]]:
+    """The `bytes` and `sha256` of every file but the manifest and the shards, by name."""
+    return {**manifest["files"], **manifest.get("extra_files", {})}
+
+
 def files(manifest: Manifest) -> dict[str, dict[str, Any]]:
     """The `bytes` and `sha256` of every file but the manifest, by name."""
-    return {**{shard["path"]: shard for shard in shards(manifest)}, **manifest["files"]}
+    return {**{shard["path"]: shard for shard in shards(manifest)}, **side_files(manifest)}
 
 
 def features(manifest: Manifest) -> Features:

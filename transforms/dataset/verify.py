@@ -42,9 +42,8 @@ def find_problems(dataset: Dataset) -> list[str]:
     if manifest.get("checksum") != manifests.checksum(manifest):
         return [f"{dataset.folder}/{manifests.MANIFEST} does not have its own checksum."]
     with ThreadPoolExecutor(_THREADS) as pool:
-        side = dict(
-            zip(manifest["files"], pool.map(lambda name: _check_file(dataset, name), manifest["files"]), strict=True)
-        )
+        files = manifests.side_files(manifest)
+        side = dict(zip(files, pool.map(lambda name: _check_file(dataset, name, files[name]), files), strict=True))
         damaged = {name for name, problem in side.items() if problem}
         checked = {
             name: list(pool.map(lambda shard: _check_shard(dataset, shard, damaged), split["shards"]))
@@ -74,8 +73,8 @@ def _size_problem(path: str, expected: int) -> str | None:
     return None if entry.size == expected else f"{path} has {entry.size:,} bytes, not {expected:,}."
 
 
-def _check_file(dataset: Dataset, name: str) -> str | None:
-    path, expected = storage.join(dataset.folder, name), dataset.manifest["files"][name]
+def _check_file(dataset: Dataset, name: str, expected: dict[str, Any]) -> str | None:
+    path = storage.join(dataset.folder, name)
     if problem := _size_problem(path, expected["bytes"]):
         return problem
     with storage.open_read(path) as file:

@@ -1,7 +1,9 @@
 """Rules about files that hold wherever the files lie: which are litter, which are excluded, and which too large."""
 
 import fnmatch
+import functools
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,6 +11,7 @@ from transforms.core.rows import IGNORED
 from transforms.images.options import MAX_FILE_BYTES
 
 EXCLUDED, LITTER = "excluded", "litter"
+_WILD = re.compile(r"[][*?]")
 _LITTER = re.compile(
     rb"(?:^|/)(?:\.|(?:__MACOSX|__pycache__|@eaDir|#recycle|\$RECYCLE\.BIN|System Volume Information|lost\+found)/)"
     rb"|(?:^|/)(?:(?:eh)?thumbs\.db|desktop\.ini|Icon\r)$|:Zone\.Identifier$",
@@ -34,15 +37,43 @@ class Exclusions:
     globs: tuple[str, ...] = ()
 
     def match(self, key: bytes) -> bool:
-        if not self.globs:
-            return False
-        name = key.decode("utf-8", "surrogateescape")
-        globs = (
-            form.removeprefix(f"{self.root}/").removeprefix("./").rstrip("/")
-            for glob in self.globs
-            for form in (glob, glob.replace("**/", ""))
-        )
-        return any(fnmatch.fnmatchcase(name, glob) or fnmatch.fnmatchcase(name, f"{glob}/*") for glob in globs)
+        return bool(self.globs) and next(self.matching(key), None) is not None
+
+    def matching(self, key: bytes) -> Iterator[str]:
+        """Yields each glob, as it was given, that matches the key or a folder above it. A glob may come twice."""
+        path, slash = key.decode("utf-8", "surrogateescape"), "/"
+        while slash:
+            for (head, tail), by_ends in self._patterns.items():
+                for glob, pattern in by_ends.get((path[:head], path[len(path) - tail :]), ()):
+                    if fnmatch.fnmatchcase(path, pattern):
+                        yield glob
+            yield from self._paths.get(path, ())
+            path, slash, _ = path.rpartition("/")
+
+    def _forms(self) -> Iterator[tuple[str, str]]:
+        """Yields each glob with each pattern over keys that it stands for. `**/` may stand for no folder at all."""
+        for glob in self.globs:
+            for form in dict.fromkeys((glob, glob.replace("**/", ""))):
+                yield glob, form.removeprefix(f"{self.root}/").removeprefix("./").rstrip("/")
+
+    @functools.cached_property
+    def _paths(self) -> dict[str, list[str]]:
+        """The globs without a wildcard, by the path that they name."""
+        paths: dict[str, list[str]] = {}
+        for glob, pattern in self._forms():
+            if not _WILD.search(pattern):
+                paths.setdefault(pattern, []).append(glob)
+        return paths
+
+    @functools.cached_property
+    def _patterns(self) -> dict[tuple[int, int], dict[tuple[str, str], list[tuple[str, str]]]]:
+        """The other globs, by the lengths and then the text of their plain ends, so that a key is tried on few."""
+        patterns: dict[tuple[int, int], dict[tuple[str, str], list[tuple[str, str]]]] = {}
+        for glob, pattern in self._forms():
+            if _WILD.search(pattern):
+                head, *_, tail = _WILD.split(pattern)
+                patterns.setdefault((len(head), len(tail)), {}).setdefault((head, tail), []).append((glob, pattern))
+        return patterns
 
 
 def encode_key(name: str) -> bytes:

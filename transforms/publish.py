@@ -67,7 +67,9 @@ def publish(
 
 def _manifest(checked: CheckedDataset, shards: list[Shard]) -> Manifest:
     plan = checked.plan
-    by_split = {split: [shard.entry for shard in shards if shard.split == split] for split in plan.splits}
+    by_split: dict[str, list[Manifest]] = {split: [] for split in plan.splits}
+    for shard in shards:
+        by_split[shard.split].append(shard.entry)
     for split, entries in by_split.items():
         if [entry["path"] for entry in entries] != checked.shard_names(split):
             raise JobError(

@@ -73,7 +73,7 @@ class ExampleTotals(Total):
     def pixel_totals(self, split: str, channels: int) -> PixelTotals | None:
         if not self.pixels[split]:
             return None
-        seen = [[level for *place, level in self.extremes if place == [split, channel]] for channel in range(channels)]
+        seen = [[level for level in range(256) if (split, at, level) in self.extremes] for at in range(channels)]
         sums, squares = ([self.sums[split, power, channel] for channel in range(channels)] for power in (0, 1))
         return PixelTotals(self.pixels[split], sums, squares, list(map(min, seen)), list(map(max, seen)))
 

@@ -17,6 +17,7 @@ from transforms.find_duplicates import FindDuplicates
 from transforms.list_images import ListImages
 from transforms.open_output import OpenOutput
 from transforms.pack_images import PackImages
+from transforms.planning.history import refuse_slips
 from transforms.publish import Publish
 from transforms.read_last_version import ReadLastVersion
 from transforms.sources.base import Source
@@ -53,6 +54,7 @@ def build(config: BuildConfig, beam_args: Sequence[str] = ()) -> BuildResult | N
     config.pixel_options(source.defaults)
     with exclusive(config.output):
         before = output.look(config.output, config.versioned)
+        refuse_slips(config, before)
         if before.manifest is None:
             before.refuse_foreign(config.output)
         if not runner.run(lambda pipeline: add_stages(pipeline | ListImages(source), config, source), source):

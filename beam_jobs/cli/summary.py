@@ -1,12 +1,12 @@
 """What the commands print about a dataset."""
 
-import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from transforms import storage
 from transforms.dataset import manifest as manifests
 from transforms.dataset.manifest import Manifest
+from transforms.dataset.stored import read_stats
 from transforms.errors import counted, describe_counts
 
 _MOST_CLASSES = 30
@@ -38,7 +38,7 @@ def class_table(classes: Sequence[str], columns: dict[str, Sequence[Any]]) -> It
 
 
 def describe(folder: str, manifest: Manifest) -> Iterator[str]:
-    counts, stats = manifest["counts"], json.loads(storage.read(storage.join(folder, manifests.STATS)))
+    counts, stats = manifest["counts"], read_stats(folder, manifest)
     kind = counted(len(manifest["classes"]), "multi-label class" if manifest["multi_label"] else "class")
     yield f"{counts['written']:,} examples ({manifests.describe_image(manifest)}), {kind}"
     yield ""

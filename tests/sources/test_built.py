@@ -1,5 +1,6 @@
 """A dataset that imageshards built, as the source of another."""
 
+import json
 import shutil
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from tests import support
 from tests.container_files import pixels, write_svhn
 from tests.sources.reading import check, decoded, fails
+from transforms.dataset.manifest import checksum
 
 
 def test_build_from_gcs_and_then_from_that_dataset(data, out, tmp_path, gcs, command):
@@ -20,8 +22,9 @@ def test_build_from_gcs_and_then_from_that_dataset(data, out, tmp_path, gcs, com
     check(again, {**written, "extra": (written["extra"][0], [None] * 11)})
     for record in support.records(again, "test"):
         assert np.array_equal(decoded(record["image"][0]), written["test"][0][record["label"][0]])
-    about = again / "manifest.json"
-    about.write_text(about.read_text().replace('"png"', '"float32"'))
+    about = support.manifest(again)
+    about["image"]["encoding"] = "float32"
+    (again / "manifest.json").write_text(json.dumps(about | {"checksum": checksum(about)}))
     fails(again, "float32")
 
 

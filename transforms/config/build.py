@@ -11,9 +11,14 @@ from transforms.errors import InputError
 from transforms.images.options import CHANNELS, ENCODINGS, INTERPOLATIONS, QUALITY_RANGE, RESIZE_MODES, PixelOptions
 
 NORMALIZE_MODES = ("none", "unit", "signed", "mean_range", "standard")
+NONE = "none"  # for --splits, --split_map and --group_column: going without it is meant
 TABLE_OPTIONS = ("path_column", "split_column", "group_column", "label_columns", "label_separator", "label_values")
 # These only choose rows and give them their labels.
 ROW_OPTIONS = ("layout", "exclude", "labels", *TABLE_OPTIONS)
+
+
+class _Unstated(int):
+    """A default that equals its number, but can be told from the same number given on purpose."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,7 +50,7 @@ class BuildConfig:
     resize: str | None = option("How an image is fitted to --size. Default: stretch.", choices=RESIZE_MODES)
     interpolation: str | None = option("The resizing filter. Default: bicubic.", choices=INTERPOLATIONS)
     channels: int | None = option("Colour or grey. Default: 3; arrays: their own.", choices=CHANNELS)
-    background: str = option("The colour under transparency and of padding. Default: white.", "white")
+    background: str | tuple[int, ...] = option("The colour under transparency and of padding. Default: white.", "white")
     encoding: str | None = option("How pixels are stored. Default: jpeg; arrays: png.", choices=ENCODINGS)
     quality: int | None = option("JPEG quality. Default: 95.", whole=QUALITY_RANGE)
     normalize: str | None = option("The scaling of float32 pixels. Default: unit.", choices=NORMALIZE_MODES)
@@ -55,23 +60,28 @@ class BuildConfig:
     split_map: Pairs | None = option("Renames or merges the source's splits, as in extra=train.")
     hide_labels: Names | None = option("Splits whose labels are written as -1.")
     duplicates: str = option("What to do with byte-identical images. Default: keep.", "keep", choices=("keep", "drop"))
-    seed: int = option("Fixes order and splits. Default: 0.", 0, whole=(0,))
+    seed: int = option("Fixes order and splits. Default: 0.", _Unstated(0), whole=(0,))
     max_rejected: int | str = option("A percentage or a count. Past it the job fails. Default: 5%.", "5%")
     max_pixels: int = option("Larger images are rejected undecoded. Default: 250000000.", 250_000_000, whole=(1,))
     overwrite: bool = option("Replace a finished dataset that differs. Not atomic; --versioned is.", False)
     versioned: bool = option("Write v0001/, v0002/... under --output, reusing the newest.", False)
     keep_versions: int | None = option("Delete all but the newest N versions. Default: keep all.", whole=(1,))
     max_shrink: int | str | None = option("The most that a version may lose of the last one. Default: 10%.")
+    recover: str | None = option("A damaged last version, such as v0007, to go on from with what is left of it.")
     billing_project: str | None = option(BILLING_HELP)
 
     def __post_init__(self) -> None:
+        unstated = self.seed is None or isinstance(self.seed, _Unstated)
         parse_fields(self)
+        if unstated:
+            object.__setattr__(self, "seed", _Unstated(0))
         apply_billing(self)
         # These are parsed now, so that a bad value fails now.
         _ = self.limits, self.splitting, PixelOptions(size=self.size, background=self.background)  # type: ignore[arg-type]
         if not self.labels:
             # Containers take --label_columns too, so it is refused only once the input is known.
-            self.refuse([name for name in TABLE_OPTIONS if name != "label_columns"], "without --labels")
+            allowed = ("label_columns", "group_column") if self.group_column == NONE else ("label_columns",)
+            self.refuse([name for name in TABLE_OPTIONS if name not in allowed], "without --labels")
         elif self.layout != "auto":
             self.refuse(["layout"], "with --labels, which gives the labels and splits")
         if self.encoding != "float32":
@@ -81,9 +91,14 @@ class BuildConfig:
         if self.versioned:
             self.refuse(["overwrite"], "with --versioned, which never replaces a version")
         else:
-            self.refuse(["keep_versions", "max_shrink"], "without --versioned")
-        if self.group_column and any(share.count for share in self.splitting.shares):
+            self.refuse(["keep_versions", "max_shrink", "recover"], "without --versioned")
+        if self.splitting.group_column and any(share.count for share in self.splitting.shares):
             raise InputError("A share of N/class cannot be exact with --group_column. Use fractions in --splits.")
+
+    def gives(self, name: str) -> bool:
+        """Whether an option that decides the splits was given at all, if only as `none` or as its default."""
+        value = getattr(self, name)
+        return value not in (None, "") and not isinstance(value, _Unstated)
 
     def refuse(self, names: Sequence[str], circumstance: str) -> None:
         """Fails if any of these options was given."""
@@ -94,10 +109,10 @@ class BuildConfig:
     @cached_property
     def splitting(self) -> SplitOptions:
         return SplitOptions(
-            shares=() if self.splits is None else values.shares(self.splits),
-            renamed=values.pairs("split_map", self.split_map or ""),
+            shares=() if self.splits is None or self.splits == NONE else values.shares(self.splits),
+            renamed={} if self.split_map == NONE else values.pairs("split_map", self.split_map or ""),
             hidden=values.names(self.hide_labels or ""),
-            group_column=self.group_column,
+            group_column=None if self.group_column == NONE else self.group_column,
             drops_duplicates=self.duplicates == "drop",
         )
 

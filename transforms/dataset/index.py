@@ -1,5 +1,7 @@
 """The Parquet index: a row for each example, and the same rows for the images that a version left out."""
 
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -8,6 +10,7 @@ import pyarrow.parquet as pq
 from transforms import storage
 from transforms.core import rows as rowlib
 from transforms.core.features import Feature, Features
+from transforms.dataset.stored import read_listed
 from transforms.errors import JobError
 
 # The columns of every index, each with its name in `rows.PACKED`.
@@ -27,6 +30,7 @@ _COLUMNS = {
     "image_length": "length",
     "image_crc32c": "crc",
 }
+UNREADABLE = (pa.ArrowException, OSError, KeyError, ValueError)
 EARLIER = rowlib.PACKED.append(pa.field("label_hash", pa.uint64()))
 
 
@@ -56,19 +60,24 @@ def to_parquet(rows: pa.Table, **more: pa.Array | pa.ChunkedArray | np.ndarray) 
     return bytes(sink.getvalue())
 
 
-def read_index(path: str) -> pa.Table:
-    """The stored columns, with `key` as the bytes that the record holds."""
-    data = storage.read(path)
+def parse(data: bytes) -> pa.Table:
+    """The table in a Parquet file's bytes. It raises one of UNREADABLE if there is none."""
+    return pq.ParquetFile(pa.BufferReader(data)).read(use_threads=False)
+
+
+def read_index(path: str, entry: dict[str, Any] | None = None) -> pa.Table:
+    """The stored columns, with `key` as the bytes that the record holds. `entry` is the manifest's, to check it by."""
+    data = read_listed(path, entry) if entry else storage.read(path)
     try:
-        stored = pq.ParquetFile(pa.BufferReader(data)).read(use_threads=False)
+        stored = parse(data)
         keys = pc.coalesce(stored["raw_key"], stored["key"].cast(pa.binary()))
-    except (pa.ArrowException, OSError, KeyError, ValueError) as error:
-        raise JobError(f"{path} is damaged ({error}). Restore it, or remove its dataset and build again.") from None
+    except UNREADABLE as error:
+        raise JobError(f"{path} is damaged ({error}). Restore it, or run its dataset's build again.") from None
     return stored.drop_columns("key").add_column(0, "key", keys)
 
 
-def earlier_rows(path: str) -> pa.Table:
+def earlier_rows(path: str, entry: dict[str, Any] | None = None) -> pa.Table:
     """Reads the index of an earlier version as rows with the schema EARLIER."""
-    stored = read_index(path)
+    stored = read_index(path, entry)
     stored = stored.drop_columns([name for name in ("offset", "length") if name in stored.column_names])
     return rowlib.conform(stored.rename_columns([_COLUMNS.get(name, name) for name in stored.column_names]), EARLIER)

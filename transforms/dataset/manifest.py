@@ -7,7 +7,9 @@ from typing import Any
 
 from transforms import storage
 from transforms.core.features import Feature, Features, by_name, standard_features
-from transforms.errors import InputError
+from transforms.dataset.manifest_fields import CHANGES as CHANGES
+from transforms.dataset.manifest_fields import has_every_field
+from transforms.errors import InputError, JobError
 
 FORMAT_VERSION = 1
 MANIFEST, LATEST = "manifest.json", "LATEST"
@@ -20,20 +22,8 @@ SIDE_FILES = ("binary_freq.npy", STATS, REJECTED, DUPLICATES, LEFT_OUT, REPORT, 
 CHANGE_LIST = "changes.jsonl"
 _MEMORY = re.compile(r"split_memory-[0-9]{5,}\.parquet")
 
-CHANGES = ("added", "removed", "relabelled", "renamed", "edited")
-
 _SHARD = r"[\w-]+-[0-9]{5,}-of-[0-9]{5,}"
 _OF_A_SPLIT = re.compile(rf"{_SHARD}\.tfrecord|index/{_SHARD}\.parquet|binary_freq-[\w-]+\.npy")
-_REQUIRED = {
-    "classes": list,
-    "multi_label": bool,
-    "image": dict,
-    "splits": dict,
-    "counts": dict,
-    "files": dict,
-    "run": dict,
-    "options": dict,
-}
 
 Manifest = dict[str, Any]
 
@@ -118,22 +108,51 @@ def read_manifest(folder: str) -> Manifest | None:
     data = storage.read_if_present(path)
     if data is None:
         return None
+    manifest = _parse(data, folder)
+    remedy = "Restore it from a copy, or build into another folder. For a version, the next build says how to go on."
+    if manifest is None:
+        raise InputError(f"{path} is damaged, or was not written by imageshards. {remedy}")
+    if manifest["checksum"] != checksum(manifest):
+        raise JobError(f"{path} does not have its own checksum, so it is damaged or was edited. {remedy}")
+    return manifest
+
+
+def read_if_whole(folder: str) -> Manifest | None:
+    """Works like `read_manifest`, but a damaged manifest counts as none."""
+    manifest = _parse(storage.read_if_present(storage.join(folder, MANIFEST)) or b"", folder)
+    return manifest if manifest and manifest["checksum"] == checksum(manifest) else None
+
+
+def _parse(data: bytes, folder: str) -> Manifest | None:
     try:
         manifest = json.loads(data)
-        if manifest["format_version"] > FORMAT_VERSION:
+        if manifest["format_version"] > FORMAT_VERSION and not _has_damaged_version(manifest):
             raise InputError(
                 f"{folder} has format version {manifest['format_version']}, and this release reads up to "
                 f"{FORMAT_VERSION}. Upgrade imageshards."
             )
-        whole = all(isinstance(manifest[name], kind) for name, kind in _REQUIRED.items())
-        whole = whole and all(feature.value_list for feature in features(manifest).values())
-        if whole and all(
-            is_dataset_file(name) and {"bytes", "sha256"} <= set(file) for name, file in files(manifest).items()
-        ):
-            return dict(manifest)
+        return dict(manifest) if has_every_field(manifest) and _is_consistent(manifest) else None
     except (ValueError, LookupError, TypeError):
-        pass
-    raise InputError(f"{path} is damaged, or was not written by imageshards. Restore it, or use another folder.")
+        return None
+
+
+def _has_damaged_version(manifest: Manifest) -> bool:
+    return manifest.get("checksum") == checksum(manifest | {"format_version": FORMAT_VERSION})
+
+
+def _is_consistent(manifest: Manifest) -> bool:
+    """Whether every name that one field leads a reader to is in the field where the reader will look for it."""
+    splits, changes, listed = manifest["splits"], manifest["changes"], features(manifest)
+    needed = {STATS, REJECTED, *map(frequencies_name, [None, *splits])}
+    needed |= {index_name(shard["path"]) for shard in shards(manifest)}
+    return (
+        all(map(is_dataset_file, files(manifest)))
+        and needed <= set(manifest["files"])
+        and all(name in needed for name in manifest["files"] if _OF_A_SPLIT.fullmatch(name))
+        and all(feature.value_list for feature in listed.values())
+        and set(standard_features(manifest["image"], 0, False)) <= set(listed)
+        and (changes is None or set(manifest["classes"]) <= set(changes["classes"]))
+    )
 
 
 def find_dataset(path: str) -> tuple[str, Manifest]:

@@ -1,7 +1,6 @@
 """Reading a dataset into NumPy arrays."""
 
 import io
-import json
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from transforms.core.features import Feature
 from transforms.dataset import manifest as manifests
 from transforms.dataset import records
 from transforms.dataset.records import StoredExample
+from transforms.dataset.stored import read_file, read_stats
 from transforms.errors import InputError, JobError, some
 from transforms.storage.base import stored_gzipped
 
@@ -75,11 +75,11 @@ class Dataset:
     def binary_frequencies(self, split: str | None = None) -> np.ndarray:
         """Shape (classes, 2): examples without and with each class, in one split or in all."""
         name = manifests.frequencies_name(split and self._known(split))
-        return np.asarray(np.load(io.BytesIO(storage.read(storage.join(self.folder, name)))))
+        return np.asarray(np.load(io.BytesIO(read_file(self.folder, self.manifest, name))))
 
     def stats(self, split: str | None = None) -> dict[str, Any]:
         """Weights and pixel statistics of one split, or the weights of all."""
-        stats = json.loads(storage.read(storage.join(self.folder, manifests.STATS)))
+        stats = read_stats(self.folder, self.manifest)
         return dict(stats["splits"][self._known(split)] if split else stats["total"])
 
     def examples(self, split: str = "train", rank: int = 0, world_size: int = 1) -> Iterator[Example]:

@@ -15,11 +15,11 @@ _MEND = "Restore it from a copy, or run the dataset's build again."
 
 def read_file(folder: str, manifest: Manifest, name: str) -> bytes:
     """The bytes of a file other than a shard. One that is missing or lacks the manifest's SHA-256 is an error."""
-    return read_listed(storage.join(folder, name), manifest["files"].get(name) or manifests.files(manifest).get(name))
+    return read_listed(storage.join(folder, name), manifests.side_files(manifest).get(name))
 
 
 def read_listed(path: str, entry: dict[str, Any] | None) -> bytes:
-    """Works like `read_file`, for a worker that holds only the file's entry of `manifests.files`."""
+    """Works like `read_file`, for a worker that holds only the file's entry of `manifests.side_files`."""
     if entry is None:
         raise JobError(f"{path} is not in its dataset's manifest. Run the dataset's build again.")
     data = storage.read_if_present(path)

@@ -1,8 +1,6 @@
 """Checking a dataset's files against its manifest and against each other."""
 
 import hashlib
-import io
-import json
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, BinaryIO, NamedTuple, cast
@@ -16,6 +14,7 @@ from transforms.core.features import Features, standard_features
 from transforms.dataset import index, records
 from transforms.dataset import manifest as manifests
 from transforms.dataset.reader import Dataset
+from transforms.dataset.stored import is_whole, read_file, read_stats
 from transforms.errors import JobError
 from transforms.storage.base import stored_gzipped
 
@@ -39,8 +38,6 @@ class _HashingReader:
 def find_problems(dataset: Dataset) -> list[str]:
     """Reads every byte of the dataset, and returns a line for each problem, which starts with the file's path."""
     manifest = dataset.manifest
-    if manifest.get("checksum") != manifests.checksum(manifest):
-        return [f"{dataset.folder}/{manifests.MANIFEST} does not have its own checksum."]
     with ThreadPoolExecutor(_THREADS) as pool:
         files = manifests.side_files(manifest)
         side = dict(zip(files, pool.map(lambda name: _check_file(dataset, name, files[name]), files), strict=True))
@@ -77,9 +74,7 @@ def _check_file(dataset: Dataset, name: str, expected: dict[str, Any]) -> str | 
     path = storage.join(dataset.folder, name)
     if problem := _size_problem(path, expected["bytes"]):
         return problem
-    with storage.open_read(path) as file:
-        same = hashlib.file_digest(cast(Any, file), "sha256").hexdigest() == expected["sha256"]
-    return None if same else f"{path} does not have the manifest's SHA-256."
+    return None if is_whole(path, expected) else f"{path} does not have the manifest's SHA-256."
 
 
 def _check_shard(dataset: Dataset, shard: dict[str, Any], damaged: set[str]) -> _ShardResult:
@@ -133,10 +128,10 @@ def _describes(table: pa.Table, found: list[dict[str, Any]], features: Features)
 
 def _check_totals(dataset: Dataset, counted: dict[str | None, np.ndarray]) -> Iterator[str]:
     folder, manifest = dataset.folder, dataset.manifest
-    stats = json.loads(storage.read(storage.join(folder, manifests.STATS)))
+    stats = read_stats(folder, manifest)
     for split, frequencies in counted.items():
         path = storage.join(folder, manifests.frequencies_name(split))
-        if not np.array_equal(np.load(io.BytesIO(storage.read(path))), frequencies):
+        if not np.array_equal(dataset.binary_frequencies(split), frequencies):
             yield f"{path} differs from a count of the records."
         if (stats["splits"][split] if split else stats["total"])["frequencies"] != frequencies[:, 1].tolist():
             yield f"{folder}/{manifests.STATS} differs from a count of the records of {split or 'all splits'}."
@@ -149,7 +144,7 @@ def _check_totals(dataset: Dataset, counted: dict[str | None, np.ndarray]) -> It
         "examples": {name: sum(shards) for name, shards in sizes.items()} == dataset.splits,
         "shard sizes": all(set(shards[:-1]) <= {size} and max(shards, default=0) <= size for shards in sizes.values()),
         "written": counts["written"] == sum(dataset.splits.values()),
-        "rejected": counts["rejected"] == storage.read(storage.join(folder, manifests.REJECTED)).count(b"\n"),
+        "rejected": counts["rejected"] == read_file(folder, manifest, manifests.REJECTED).count(b"\n"),
         "found": counts["found"] == counts["written"] + counts["rejected"] + counts["duplicates_dropped"],
     }
     yield from (

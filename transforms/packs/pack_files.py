@@ -13,6 +13,7 @@ from transforms import storage
 from transforms.core import rows as rowlib
 from transforms.dataset import records
 from transforms.dataset.writing.claim import WORK
+from transforms.dataset.writing.output import note_damage
 from transforms.errors import JobError
 
 MAGIC = b"imageshards pack 1\n"
@@ -113,4 +114,7 @@ def _damaged(root: str, file: str) -> JobError:
     if _is_pack(file):
         storage.delete(path)
         return JobError(f"The work file {path} was damaged in storage, and is now deleted. Run the same command again.")
-    return JobError(f"{path} is damaged. Delete that file and run again: the images will be decoded afresh.")
+    note_damage(root, *file.split("/"))
+    return JobError(
+        f"{path} is damaged. Run the same command again: it decodes the images afresh, and each keeps its split."
+    )

@@ -1,15 +1,24 @@
 """Deciding whether there is anything to build, where it goes, and which earlier version it follows."""
 
+import io
 from collections import Counter
 from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
+
+from transforms import storage
 from transforms.config.build import BuildConfig
+from transforms.core import rows as rowlib
 from transforms.core import values
 from transforms.core.totals import Rejects
-from transforms.dataset.manifest import STATS, Manifest
+from transforms.dataset import manifest as manifests
+from transforms.dataset import stored
+from transforms.dataset.manifest import LEFT_OUT, STATS, Manifest
 from transforms.dataset.writing import output
 from transforms.dataset.writing.claim import Claim
 from transforms.errors import InputError, JobError, describe_counts, some
+from transforms.planning.history import History, read_history
 from transforms.planning.listing import ListingSummary
 from transforms.planning.spec import DatasetSpec, specify
 from transforms.sources.base import Source
@@ -23,6 +32,9 @@ class LastVersion:
     examples: int
     has_our_pixels: bool  # its shards can stand in for packs
     pins_splits: bool  # it was divided by the same options, so its images keep their splits
+    damaged: frozenset[str] = frozenset()  # its files that must not be read
+    stand_in: Manifest | None = None  # for a manifest that is lost
+    remembered: int = 0  # the rows of its memory of splits
 
 
 @dataclass(frozen=True)
@@ -32,18 +44,55 @@ class Plan(DatasetSpec):
     claim: Claim
     replaces: str | None  # the run id of the dataset that --overwrite replaces
     last: LastVersion | None
+    warnings: tuple[str, ...] = ()  # about damage to the last version
+
+    @property
+    def cell_bits(self) -> int:
+        """The last version's rows share the cells, and may far outnumber the images that are listed."""
+        earlier = self.last.examples + self.last.remembered if self.last else 0
+        return rowlib.cell_bits(max(self.listing.found, earlier))
+
+    @property
+    def last_folder(self) -> str:
+        assert self.last
+        return storage.join(self.claim.root, self.last.name)
+
+    def last_manifest(self) -> Manifest:
+        assert self.last
+        return self.last.stand_in or manifests.find_dataset(self.last_folder)[1]
+
+    def last_stats(self) -> dict[str, Any] | None:
+        """The last version's `classes` and `total` counts, from whichever of the two files that hold them is whole."""
+        frequencies = manifests.frequencies_name(None)
+        if not self.last or {STATS, frequencies} <= self.last.damaged:
+            return None
+        manifest = self.last_manifest()
+        if STATS not in self.last.damaged:
+            return stored.read_stats(self.last_folder, manifest)
+        counts = np.load(io.BytesIO(stored.read_file(self.last_folder, manifest, frequencies))).astype(int)
+        total = {"frequencies": counts[:, 1].tolist(), "labelled": int(counts[:1].sum())}
+        return {"classes": manifest["classes"], "total": total}
 
 
-def open_output(listing: ListingSummary, config: BuildConfig, source: Source) -> Plan | None:
-    """Claims the output, or returns None if it already holds this very dataset."""
-    found = output.look(config.output, config.versioned)
-    manifest = found.manifest
-    spec = specify(listing, config, source, tuple(manifest["classes"]) if manifest and config.versioned else ())
+@dataclass(frozen=True)
+class Decision:
+    """What a build would do with its output."""
+
+    spec: DatasetSpec
+    history: History
+    last: LastVersion | None
+    is_up_to_date: bool
+
+
+def decide(listing: ListingSummary, config: BuildConfig, source: Source) -> Decision:
+    """Makes every check that comes before the claim. It only reads, so --preview makes the same ones."""
+    history = read_history(config)
+    found, manifest = history.found, history.found.manifest
+    spec = specify(listing, config, source, history.classes)
     same = manifest is not None and manifest["fingerprint"] == spec.fingerprint()
-    if manifest and same and not found.damaged:
+    if manifest and same and not found.damaged and not found.lost:
         require_few_rejects(spec.limits.rejected, manifest["counts"]["found"], Rejects(Counter(manifest["rejected"])))
-        output.finish(Claim(config.output, found.last_version, manifest["run"]["id"]), config.keep_versions)
-        return None
+        return Decision(spec, history, None, is_up_to_date=True)
     found.refuse_foreign(config.output)
     if manifest and not (same or config.overwrite or config.versioned):
         before = manifest["options"]
@@ -53,36 +102,60 @@ def open_output(listing: ListingSummary, config: BuildConfig, source: Source) ->
             f"{', '.join(changed) or 'its images or labels'}. Add --overwrite to replace it, or use another folder."
         )
     require_few_rejects(spec.limits.rejected, listing.found, listing.rejects)
-    published = manifest["run"]["id"] if manifest else None
+    return Decision(spec, history, _last_version(spec, config, history), is_up_to_date=False)
+
+
+def open_output(listing: ListingSummary, config: BuildConfig, source: Source) -> Plan | None:
+    """Claims the output, or returns None if it already holds this very dataset."""
+    decision = decide(listing, config, source)
+    spec, history, last, found = decision.spec, decision.history, decision.last, decision.history.found
+    published = found.manifest["run"]["id"] if found.manifest else None
+    if published and decision.is_up_to_date:
+        output.finish(Claim(config.output, found.last_version, published), config.keep_versions)
+        return None
     if published and config.versioned:  # in case the last night was killed after its manifest
         output.finish(Claim(config.output, found.last_version, published), None)
     return Plan(
         **vars(spec),
         claim=Claim.take(config.output, found.version, spec.fingerprint(), published),
         replaces=None if config.versioned else published,
-        last=_last_version(spec, found, manifest) if manifest and config.versioned else None,
+        last=last,
+        warnings=history.warnings,
     )
 
 
-def _last_version(spec: DatasetSpec, found: output.Output, manifest: Manifest) -> LastVersion:
-    options = spec.options
-
-    def unchanged(*names: str) -> bool:
-        return all(manifest["options"].get(name) == options[name] for name in names)
-
-    if needed := [name for name in found.damaged if name.startswith("index/") or name == STATS]:
-        raise InputError(
-            f"The last version, {found.last_version}, has lost {some(needed)}. Restore from a copy, or delete that "
-            "version's folder to go on from the one before."
-        )
-    shares = values.shares(manifest["options"]["splits"]) if manifest["options"]["splits"] else ()
-    same_shares = bool(shares) and set(shares) == set(spec.splitting.shares)
-    reusable = not found.damaged and options["encoding"] != "float32" and spec.source.can_reuse_pixels
+def _last_version(spec: DatasetSpec, config: BuildConfig, history: History) -> LastVersion | None:
+    manifest, options = history.manifest, spec.options
+    if manifest is None:
+        return None
+    written, before = manifest["counts"]["written"], manifest["options"]
+    if history.is_salvaged:
+        # Its options are lost with its manifest, so only the names of its splits can show that they differ.
+        gone = [name for name, split in manifest["splits"].items() if split["shards"] and name not in spec.splits]
+        if gone and not config.gives("splits"):
+            raise InputError(
+                f"{history.name} has the split {some(gone)}, which this run would not make. Give the --splits and "
+                "--split_map that it was built with or, if it is meant, add --splits none."
+            )
+        pins = bool(options["splits"]) and not gone
+        return LastVersion(history.name, written, False, pins, frozenset(history.lost), manifest)
+    damaged = frozenset(history.found.damaged)
+    # Compared as they are recorded, because a share of many digits is rounded there.
+    same_shares = bool(options["splits"]) and set(options["splits"].split(",")) == set(
+        (before["splits"] or "").split(",")
+    )
+    pixels_whole = LEFT_OUT in manifest["files"] and not any(
+        name == LEFT_OUT or name.startswith("index/") or name.endswith(".tfrecord") for name in damaged
+    )
+    reusable = pixels_whole and options["encoding"] != "float32" and spec.source.can_reuse_pixels
     return LastVersion(
-        found.last_version,
-        manifest["counts"]["written"],
-        has_our_pixels=reusable and spec.recipe.made(manifest["options"]),
-        pins_splits=same_shares and unchanged("split_map", "group_column", "seed"),
+        history.name,
+        written,
+        has_our_pixels=reusable and spec.recipe.made(before),
+        pins_splits=same_shares
+        and all(before[name] == options[name] for name in ("split_map", "group_column", "seed")),
+        damaged=damaged,
+        remembered=sum(entry.get("rows", 0) for entry in manifest.get("extra_files", {}).values()),
     )
 
 

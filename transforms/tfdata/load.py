@@ -3,7 +3,6 @@
 Small images are grouped before they are parsed, because the cost of a call is greater than that of its work.
 """
 
-import json
 import math
 import os
 from collections.abc import Callable
@@ -15,7 +14,8 @@ from transforms import storage
 from transforms.config import build as config
 from transforms.core.features import Feature
 from transforms.dataset import manifest as manifests
-from transforms.dataset.manifest import STATS, Manifest, find_dataset
+from transforms.dataset.manifest import Manifest, find_dataset
+from transforms.dataset.stored import read_stats
 from transforms.dataset.statistics import normalizer
 from transforms.errors import some
 from transforms.tfdata.arguments import ArgumentError, is_whole, require, require_seed
@@ -218,4 +218,4 @@ def _pixel_statistics(folder: str, manifest: Manifest, mode: str) -> dict[str, A
     split = manifest.get("options", {}).get("stats_split") or ("train" if "train" in splits else next(iter(splits)))
     if not splits[split]["examples"]:
         raise ArgumentError(f"normalize={mode!r} takes its constants from {split!r}, which is empty. Use another mode.")
-    return dict(json.loads(storage.read(storage.join(folder, STATS)))["splits"][split])
+    return dict(read_stats(folder, manifest)["splits"][split])

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from transforms import storage
@@ -13,7 +13,7 @@ from transforms.errors import InputError, some
 
 # Lists the job's files in a folder while no manifest does. A name alone proves nothing: other tools write shards too.
 LEDGER = "_unfinished.json"
-_WORK_FILE = re.compile(rf"{WORK}/([0-9a-f]{{32}}\.(pack|tmp)|rejected\.jsonl)")
+_WORK_FILE = re.compile(rf"{WORK}/([0-9a-f]{{32}}\.(pack|tmp)|rejected\.jsonl|v[0-9]+\.damaged)")
 _LITTER = re.compile(r"(.*/)?(\.DS_Store|\._[^/]*|Thumbs\.db|desktop\.ini|\.gitkeep|\.gitignore|\.nfs\w+)|lost\+found/")
 
 
@@ -24,8 +24,9 @@ class Output:
     version: str  # where a new dataset goes: "" or a version's name
     last_version: str  # where the newest finished dataset is
     manifest: Manifest | None  # of that dataset
-    damaged: list[str]  # its files that are missing or of the wrong size
+    damaged: list[str]  # its files that are missing, of the wrong size, or noted by `note_damage`
     foreign: list[str]  # other people's files where a new dataset goes
+    lost: str = ""  # a version after that dataset which was finished, but whose manifest is missing or damaged
 
     def refuse_foreign(self, root: str) -> None:
         if self.foreign:
@@ -54,20 +55,47 @@ def look(root: str, versioned: bool) -> Output:
 def _look_at_versions(root: str, top: list[str]) -> Output:
     if MANIFEST in top:
         raise InputError(f"--output {root} holds a dataset without versions. Give --versioned a new or empty folder.")
+    latest = manifests.latest_version(root) if LATEST in top else 0
     numbers = _version_numbers(top)
-    newest, manifest = 0, None
-    for number in reversed(numbers):
-        if manifest := manifests.read_manifest(storage.join(root, manifests.version_name(number))):
+    newest, manifest, sizes = 0, None, {}
+    later: dict[int, Collection[str]] = {}  # the files of each version after the newest whole one
+    for number in sorted({*numbers, latest} - {0}, reverse=True):
+        folder = storage.join(root, manifests.version_name(number))
+        sizes = _sizes(folder)  # before the manifest is read, in case another build publishes meanwhile
+        if MANIFEST in sizes and (manifest := manifests.read_if_whole(folder)):
             newest = number
             break
-    latest = manifests.latest_version(root) if LATEST in top else 0
-    last, version = manifests.version_name(newest), manifests.version_name(max(newest, latest) + 1)
+        later[number] = sizes
+    lost = _lost_version(later, newest, latest)
+    last, version = manifests.version_name(newest), manifests.version_name(max(newest, lost) + 1)
     folder = storage.join(root, version)
     ours = {LATEST, f"{WORK}/", *(f"{manifests.version_name(number)}/" for number in numbers)}
     foreign = [name for name in top if name not in ours and not _LITTER.fullmatch(name)]
     foreign += [f"{version}/{name}" for name in _foreign(folder, _sizes(folder), None)] if f"{version}/" in top else []
-    damaged = _damaged(manifest, _sizes(storage.join(root, last))) if manifest else []
-    return Output(version, last, manifest, damaged + [LATEST] * (latest > newest), foreign)
+    damaged = _damaged(manifest, sizes)
+    if manifest and f"{WORK}/" in top and (noted := storage.read_if_present(_damage_note(root, last))):
+        damaged += {noted.decode(errors="replace")} - set(damaged)
+    return Output(version, last, manifest, damaged, foreign, manifests.version_name(lost) if lost else "")
+
+
+def _lost_version(later: dict[int, Collection[str]], newest: int, latest: int) -> int:
+    """The last of the versions without a whole manifest that was once finished, or 0.
+
+    A night that never finished has its ledger, is not named by LATEST, and directly follows a finished version.
+    """
+    begun = {number: names for number, names in later.items() if any(map(manifests.is_dataset_file, names))}
+    finished = [number for number, names in later.items() if number == latest or MANIFEST in names]
+    finished += [number for number, names in begun.items() if LEDGER not in names]
+    return max(finished, default=0) or min((number for number in begun if number > newest + 1), default=0)
+
+
+def _damage_note(root: str, version: str) -> str:
+    return storage.join(root, WORK, f"{version}.damaged")
+
+
+def note_damage(root: str, version: str, shard: str) -> None:
+    """Tells the next run to take no image from a version, because one in this shard has failed its CRC."""
+    storage.write(_damage_note(root, version), shard.encode(), storage.join(root, WORK))
 
 
 def _version_numbers(names: Iterable[str]) -> list[int]:
@@ -168,7 +196,7 @@ def _prune(claim: Claim, keep: int) -> None:
     for number in numbers[:-keep]:
         folder = storage.join(claim.root, manifests.version_name(number))
         entries = _entries(folder)
-        manifest = manifests.read_manifest(folder) if MANIFEST in entries else None
+        manifest = manifests.read_if_whole(folder) if MANIFEST in entries else None
         ours = _made_by_builds(folder, manifest, LEDGER in entries)
         if manifest:
             storage.write(storage.join(folder, LEDGER), manifests.to_json(sorted(ours)), claim.work)

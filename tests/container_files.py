@@ -94,10 +94,10 @@ def write_svhn(folder, counts=(("train", 20), ("test", 3), ("extra", 11)), compr
 
 
 def write_records(path, examples, compress=False):
-    """Each example is {feature: a value or a list of them}."""
+    """Each example is {feature: a value or a list of them}. `compress` is a flag for gzip, or TensorFlow's option."""
     tf = tensorflow()
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tf.io.TFRecordWriter(str(path), "GZIP" if compress else "") as writer:
+    with tf.io.TFRecordWriter(str(path), "GZIP" if compress is True else compress or "") as writer:
         for features in examples:
             example = tf.train.Example()
             for name, value in features.items():

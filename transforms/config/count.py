@@ -7,7 +7,9 @@ from transforms.config.fields import BILLING_HELP, Names, apply_billing, option,
 
 @dataclass(frozen=True, kw_only=True)
 class CountConfig:
-    input: str = option("A glob of TFRecord files, plain or gzip, local or gs://; or their folder.", MISSING, path=True)
+    input: str = option(
+        "A glob of TFRecords, plain, gzip or zlib, local or gs://; or their folder.", MISSING, path=True
+    )
     output: str = option("The folder for binary_freq.npy and stats.json.", MISSING, path=True)
     label_feature: str = option("The feature that holds the label. Default: label.", "label")
     label_format: str | None = option(

@@ -18,6 +18,7 @@ from transforms.errors import JobError
 
 HEADER_BYTES, FOOTER_BYTES = 12, 4
 crc: Callable[[bytes], int] = google_crc32c.value
+_PIECE = 1 << 20
 _HEADER, _CRC = struct.Struct("<QI"), struct.Struct("<I")
 
 StoredExample = dict[str, Any]  # by feature: a number, bytes, or a flat list of them; pixels are still encoded
@@ -139,14 +140,59 @@ def read_records(stream: BinaryIO, name: str) -> Iterator[bytes]:
         yield record
 
 
+def is_zlib(start: bytes) -> bool:
+    """Whether these bytes could start a zlib stream. One pair of random bytes in 2,000 could."""
+    return len(start) >= 2 and start[0] & 0x8F == 8 and not start[1] & 0x20 and int.from_bytes(start[:2]) % 31 == 0
+
+
+def inflate(stored: Iterable[bytes]) -> Iterator[bytes]:
+    """Unpacks zlib streams that lie end to end, in pieces of bounded size. Raises EOFError or zlib.error."""
+    inflater = zlib.decompressobj()
+    for data in stored:
+        while data or not inflater.eof:
+            inflater = zlib.decompressobj() if inflater.eof else inflater
+            piece = inflater.decompress(data, _PIECE)
+            data = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
+            if piece:
+                yield piece
+            elif not data:
+                break
+    if not inflater.eof:
+        raise EOFError("the file is cut short")
+
+
+class _Inflated(io.RawIOBase):
+    """What a zlib file unpacks to, for which the standard library has no file object."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._pieces, self._rest = inflate(iter(lambda: file.read(1 << 16), b"")), memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        rest = self._rest or memoryview(next(self._pieces, b""))
+        length = min(len(buffer), len(rest))
+        buffer[:length], self._rest = rest[:length], rest[length:]
+        return length
+
+
+def _unpacked(file: BinaryIO) -> BinaryIO:
+    start = file.read(HEADER_BYTES)
+    file.seek(0)
+    if is_header(start):  # first, because a record's length can look like the start of either compression
+        return file
+    if start.startswith(b"\x1f\x8b"):
+        return io.BufferedReader(gzip.open(file), 1 << 12)
+    return io.BufferedReader(_Inflated(file), 1 << 12) if is_zlib(start) else file
+
+
 def read_file(path: str, stamp: int | None = None) -> Iterator[bytes]:
-    """The records of a plain or gzip file, whatever its name."""
+    """The records of a plain, gzip or zlib file, whatever its name."""
     with storage.open_read(path, stamp) as file:
-        start, number = file.read(HEADER_BYTES), 0
-        file.seek(0)
-        zipped = start.startswith(b"\x1f\x8b") and not is_header(start)
+        stream, number = _unpacked(file), 0
         try:
-            for record in read_records(io.BufferedReader(gzip.open(file), 1 << 12) if zipped else file, path):  # noqa: SIM115
+            for record in read_records(stream, path):
                 number += 1
                 yield record
         except (OSError, EOFError, zlib.error) as error:

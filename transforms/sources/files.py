@@ -11,6 +11,7 @@ from transforms.core.rows import IGNORED
 from transforms.images.options import MAX_FILE_BYTES
 
 EXCLUDED, LITTER = "excluded", "litter"
+NOT_RECORDS = "unknown file "  # starts the detail of a file beside TFRecords that holds neither records nor text
 _WILD = re.compile(r"[][*?]")
 _LITTER = re.compile(
     rb"(?:^|/)(?:\.|(?:__MACOSX|__pycache__|@eaDir|#recycle|\$RECYCLE\.BIN|System Volume Information|lost\+found)/)"

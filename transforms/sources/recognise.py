@@ -9,7 +9,7 @@ from transforms.dataset.writing.claim import WORK
 from transforms.errors import InputError, some
 from transforms.images.formats import EXTENSIONS, SIGNATURE_BYTES, looks_like_image
 from transforms.sources.base import Source
-from transforms.sources.containers import built, tfrecords
+from transforms.sources.containers import built, record_files
 from transforms.sources.containers.blobs import File
 from transforms.sources.containers.request import Request, base_name, folder_of
 from transforms.sources.files import encode_key, extension, is_litter
@@ -41,7 +41,7 @@ def from_folder(request: Request, top: Sequence[storage.Entry]) -> Source | None
     if sum(_is_image(entry) and not _is_skipped(request, entry) for entry in top) > _MOST_PREVIEWS:
         return None
     files, previews = _files(request)
-    unknown = [file for file in files if file.size and not _is_named(file) and not tfrecords.is_companion(file.name)]
+    unknown = [file for file in files if file.size and not _is_named(file) and not record_files.is_companion(file.name)]
     suspects = [file for file in unknown if not (previews and file.gzipped)]  # beside pictures, a table or notes
     sniffed = sorted(suspects, key=lambda file: ("/" not in file.name, -file.size))[:_MOST_SNIFFED]
     if any(looks_like_image(file.read(0, SIGNATURE_BYTES)) for file in sniffed):

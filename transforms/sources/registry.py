@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from transforms.sources.base import Source
-from transforms.sources.containers import built, cifar, idx, npz, svhn, tfds, tfrecords
+from transforms.sources.containers import built, cifar, idx, npz, record_files, svhn, tfds, tfrecords
 from transforms.sources.containers.blobs import File
 from transforms.sources.containers.request import Request
 
@@ -33,6 +33,6 @@ FORMATS = (
     Format("IDX", idx.recognises, idx.open_idx, is_set=True),
     Format("CIFAR", cifar.recognises, cifar.open_cifar, is_set=True, needs_content=True),
     Format("SVHN", svhn.recognises, svhn.open_svhn, is_set=True, recognises_alone=svhn.is_matlab),
-    Format("TFRecords", tfrecords.recognises, tfrecords.open_tfrecords, sniffs=tfrecords.as_records),
+    Format("TFRecords", record_files.recognises, tfrecords.open_tfrecords, sniffs=record_files.as_records),
     Format("NumPy arrays", npz.recognises, npz.open_npz),
 )

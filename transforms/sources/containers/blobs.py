@@ -16,6 +16,7 @@ from dataclasses import dataclass, replace
 from typing import Any, BinaryIO, NamedTuple
 
 from transforms import storage
+from transforms.dataset import records
 from transforms.errors import InputError
 from transforms.storage.base import stored_gzipped
 from transforms.storage.local import failure
@@ -106,15 +107,9 @@ def _gunzip(blob: Blob) -> Iterator[bytes]:
 
 
 def inflate(blob: Blob) -> Iterator[bytes]:
-    """Unpacks a zlib stream, for which the standard library has no file object."""
-    inflater = zlib.decompressobj()
+    """Unpacks a blob that zlib compressed."""
     with _decompressing(blob.file):
-        for data in blob.stored():
-            while not inflater.eof and (piece := inflater.decompress(data, _PIECE)):
-                data = inflater.unconsumed_tail
-                yield piece
-        if not inflater.eof:
-            raise EOFError
+        yield from records.inflate(blob.stored())
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from transforms.dataset import manifest as manifestlib
 from transforms.errors import InputError
 from transforms.sources.containers.blobs import File
+from transforms.sources.containers.record_files import Shard
 from transforms.sources.containers.request import Request, base_name, folder_of
-from transforms.sources.containers.tfrecords import RecordSource, SetDescription, Shard
+from transforms.sources.containers.tfrecords import RecordSource, SetDescription
 from transforms.storage.base import changed
 
 

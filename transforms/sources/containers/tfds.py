@@ -8,8 +8,9 @@ from typing import Any
 from transforms.errors import InputError
 from transforms.sources.containers.blobs import File
 from transforms.sources.containers.labels import Form, class_names
+from transforms.sources.containers.record_files import Shard
 from transforms.sources.containers.request import Request, base_name, folder_of
-from transforms.sources.containers.tfrecords import RecordSource, SetDescription, Shard
+from transforms.sources.containers.tfrecords import RecordSource, SetDescription
 
 _TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 

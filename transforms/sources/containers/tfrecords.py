@@ -1,51 +1,40 @@
-"""The source for TFRecord files of tf.train.Example, plain or gzip."""
+"""The source for TFRecord files of tf.train.Example, plain, gzip or zlib."""
 
-import re
 import struct
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from google.protobuf.message import DecodeError
 
-from transforms import storage
 from transforms.core import rows as rowlib
 from transforms.core.rows import IGNORED, TRAIN
 from transforms.dataset import records
-from transforms.errors import InputError, JobError
+from transforms.errors import InputError
 from transforms.sources.base import ContainerSource
 from transforms.sources.containers import features as featurelib
-from transforms.sources.containers.blobs import GZIP_MAGIC, Blob, File, whole
+from transforms.sources.containers.blobs import Blob, File
 from transforms.sources.containers.features import Features
 from transforms.sources.containers.labels import BadLabel, Form, LabelReader
 from transforms.sources.containers.pixels import PACK_BYTES, PACK_ROWS, lossless_options, without_alpha
-from transforms.sources.containers.request import Request, base_name, split_in
-from transforms.sources.files import EXCLUDED, encode_key, is_litter
+from transforms.sources.containers.record_files import (
+    Shard,
+    as_records,
+    found_shards,
+    ignored_kind,
+    open_shard,
+    shard_of,
+)
+from transforms.sources.containers.request import Request
+from transforms.sources.files import EXCLUDED, encode_key
 from transforms.storage.base import changed
 
-_NAMED = re.compile(r"(\.(tfrecords?|tfrecs?|tfr|records?)([-_.][0-9]+)?|-[0-9]+-of-[0-9]+)(\.gz)?$", re.IGNORECASE)
-_NUMBERED = re.compile(r"(.*-)([0-9]+)(-of-([0-9]+)(?:\D.*)?)")
-_COMPANION = re.compile(
-    r"\.(txt|json|jsonl|md|csv|tsv|xml|ya?ml|html|pbtxt|py|npy|npz|parquet|idx|index|pdf|zip|tar|tgz|tar\.gz)$"
-    r"|(^|/)(README|LICENSE|events\.out\.tfevents)[^/]*$",
-    re.IGNORECASE,
-)
 _FRAME_BYTES = records.HEADER_BYTES + records.FOOTER_BYTES
 _SAMPLE_FILES, _SAMPLE_RECORDS = 8, 16
-_LOCATOR = struct.Struct("<qq")  # where a record starts and ends with its frame, after any gzip is undone
-
-
-class Shard(NamedTuple):
-    """A file that holds, or may hold, the records of one split."""
-
-    name: str
-    split: str
-    examples: int | None = None  # as the set's own description has it
-    certain: bool = True  # whether it is an error if this is not a TFRecord file
+_LOCATOR = struct.Struct("<qq")  # where a record starts and ends with its frame, after any compression is undone
 
 
 @dataclass(frozen=True)
@@ -58,61 +47,8 @@ class SetDescription:
     channels: int | None = None
 
 
-def recognises(file: File) -> bool:
-    return bool(_NAMED.search(file.name))
-
-
-def is_companion(name: str) -> bool:
-    """Says whether this is a kind of file that often lies beside records, and never holds any."""
-    return bool(_COMPANION.search(name))
-
-
-def as_records(file: File) -> Blob | None:
-    """Returns the blob of a file's records, or None if it starts otherwise. An empty file is one of no records."""
-    start = file.read(0, records.HEADER_BYTES)
-    if not start or records.is_header(start):  # first, because a record's length can look like gzip's magic
-        return whole(file)
-    if start.startswith(GZIP_MAGIC):
-        start = whole(file, gunzip=True).open().read(records.HEADER_BYTES)
-        return whole(file, gunzip=True) if not start or records.is_header(start) else None
-    return None
-
-
-def _shard(file: File) -> Shard:
-    return Shard(file.name, split_in(file.name) or TRAIN, certain=recognises(file))
-
-
-def _found_shards(request: Request) -> Iterator[Shard]:
-    """Yields every file that may hold records. Fails at the end if names such as 00001-of-00004 show a gap."""
-    if request.is_file:
-        yield Shard(base_name(request.root), split_in(base_name(request.root)) or TRAIN)
-        return
-    series: dict[tuple[str, int, str, int], set[int]] = defaultdict(set)
-    for entry in storage.scan(request.root):
-        assert isinstance(entry, storage.Entry)
-        if is_litter(encode_key(entry.name)) or is_companion(entry.name) or entry.note in ("special", "folder_link"):
-            continue
-        if entry.note == "unreadable" and not request.excludes(entry.name):
-            raise JobError(f"Cannot list {request.path(entry.name)}. Fix its permissions, or --exclude it.")
-        if match := _NUMBERED.fullmatch(entry.name):
-            series[match[1], len(match[4]), match[3], int(match[4])].add(int(match[2]))
-        yield _shard(request.file(entry))
-    for (before, digits, after, count), numbers in series.items():
-        for number in range(first := int(count in numbers), first + count):
-            if number not in numbers and not request.excludes(name := f"{before}{number:0{digits}d}{after}"):
-                raise request.missing(name)
-
-
 def open_tfrecords(request: Request, files: list[File]) -> "RecordSource":
-    return RecordSource.of("TFRecord", request, _found_shards, SetDescription(), list(map(_shard, files)))
-
-
-def _open(request: Request, shard: Shard) -> Blob | None:
-    file = request.find(shard.name)
-    blob = as_records(file) if file else None
-    if blob is None and shard.certain:
-        raise file.damaged("does not start as a TFRecord file does") if file else request.missing(shard.name)
-    return blob
+    return RecordSource.of("TFRecord", request, found_shards, SetDescription(), list(map(shard_of, files)))
 
 
 def _parse(record: bytes, path: str, row: int) -> Features:
@@ -129,7 +65,7 @@ def _sample(request: Request, shards: Iterable[Shard]) -> tuple[str, list[Featur
     sample: list[Features] = []
     for shard in sorted(shards, key=lambda shard: (shard.split != TRAIN, shard.name)):
         wanted = len(paths) < _SAMPLE_FILES and shard.split not in paths and not request.excludes(shard.name)
-        if wanted and (blob := _open(request, shard)):
+        if wanted and (blob := open_shard(request, shard)):
             path = blob.file.path
             for row, record in enumerate(islice(records.read_records(blob.open(), path), _SAMPLE_RECORDS)):
                 sample.append(_parse(record, paths.setdefault(shard.split, path), row))
@@ -200,8 +136,8 @@ class RecordSource(ContainerSource):
 
     def list_part(self, part: Shard) -> Iterator[pa.Table]:
         excluded = self.request.excludes(part.name)
-        if excluded or not (blob := _open(self.request, part)):
-            detail = EXCLUDED if excluded else "other file"
+        if excluded or not (blob := open_shard(self.request, part)):
+            detail = EXCLUDED if excluded else ignored_kind(self.request, part.name)
             yield rowlib.table(rowlib.LISTED, 1, key=[encode_key(part.name)], reason=IGNORED, detail=detail)
             return
         pack: list[dict[str, Any]] = []

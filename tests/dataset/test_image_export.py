@@ -2,11 +2,12 @@
 
 import io
 import shutil
+from pathlib import Path
 
 import pytest
 from PIL import Image
 
-from tests.support import ROOT, tree
+from tests.support import ROOT, noise, put, saved, tree
 
 
 @pytest.fixture
@@ -24,3 +25,16 @@ def test_inspect_exports_the_pixels(dataset, tmp_path, command):
     command("inspect", dataset, "--export", tmp_path / "some", "--limit", 3)
     assert sorted(name.split("/")[0] for name in tree(tmp_path / "some")) == ["eval", "train", "train"]
     assert "new or empty" in command("inspect", dataset, "--export", tmp_path / "some", status=2)
+
+
+def test_images_that_share_a_name_are_numbered_without_a_search_from_the_start(tmp_path, out, command, monkeypatch):
+    keys = [*(f"cat/{number}/photo.png" for number in range(40)), "cat/photo-3.png"]
+    for key in keys:
+        put(tmp_path / "in" / key, saved(noise(key)))
+    command("build", "--input", tmp_path / "in", "--output", out, "--size=8", "--encoding=png", "--layout=classes")
+    looks, exists = [], Path.exists
+    monkeypatch.setattr(Path, "exists", lambda path: looks.append(path) or exists(path))
+    command("inspect", out, "--export", tmp_path / "files", "--limit", 41)
+    assert len(looks) <= 3 * len(keys)
+    exported = [Image.open(io.BytesIO(data)).tobytes() for data in tree(tmp_path / "files").values()]
+    assert sorted(exported) == sorted(noise(key).tobytes() for key in keys)

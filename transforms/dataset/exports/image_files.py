@@ -2,8 +2,9 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator
-from itertools import chain, count, islice, zip_longest
+from itertools import chain, islice, repeat, zip_longest
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +17,7 @@ from transforms.dataset.records import StoredExample
 from transforms.errors import InputError
 from transforms.images import png
 from transforms.images.formats import EXTENSIONS
-from transforms.storage.local import failure
+from transforms.storage.local import failure, native
 
 _UNSAFE = re.compile(r'[\x00-\x1f/\\:*?"<>|]|^[. ]|[. ]$')
 _NAME_BYTES = 180
@@ -31,14 +32,16 @@ def export(dataset: Dataset, folder: str, limit: int | None) -> int:
         or storage.is_inside(folder, dataset.folder)
     ):
         raise InputError(f"--export {folder} must be a new or empty local folder, outside the dataset.")
-    rounds = zip_longest(*(_files(dataset, split) for split in dataset.splits))
-    written = 0
-    for parts, data in islice(filter(None, chain.from_iterable(rounds)), limit):
-        try:
-            _create(Path(folder, *parts), data)
-        except OSError as error:
-            raise failure("write in", folder, error) from None
-        written += 1
+    turns = zip_longest(*(repeat(split, size) for split, size in dataset.splits.items()))
+    wanted = dataset.splits if limit is None else Counter(islice(filter(None, chain.from_iterable(turns)), limit))
+    written, last_numbers = 0, dict[Path, int]()
+    for split, size in wanted.items():
+        for parts, data in islice(_files(dataset, split), size):
+            try:
+                _create(Path(folder, *map(native, parts)), data, last_numbers)
+            except OSError as error:
+                raise failure("write in", folder, error) from None
+            written += 1
     return written
 
 
@@ -72,8 +75,12 @@ def _viewable(image: Feature, stored: StoredExample, dataset: Dataset) -> bytes:
     return png.encode(pixels)
 
 
-def _create(path: Path, data: bytes) -> None:
+def _create(path: Path, data: bytes, last_numbers: dict[Path, int]) -> None:
+    """Writes a new file. A name that is taken gets a number, and the search for one goes on from the last."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    names = chain([path], (path.with_stem(f"{path.stem}-{number}") for number in count(2)))
-    with next(name for name in names if not name.exists()).open("xb") as file:
+    free = path
+    while free.exists():
+        last_numbers[path] = last_numbers.get(path, 1) + 1
+        free = path.with_stem(f"{path.stem}-{last_numbers[path]}")
+    with free.open("xb") as file:
         file.write(data)

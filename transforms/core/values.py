@@ -8,6 +8,7 @@ from fractions import Fraction
 from transforms.errors import InputError
 
 MAX_SIDE = 65_500  # JPEG's own limit
+MOST_SPLITS = 1000  # in one dataset
 
 
 def whole_number(flag: str, value: object, least: int, most: int = 2**63 - 1) -> int:
@@ -127,6 +128,8 @@ class Share:
 
 def shares(value: str | Mapping[str, object]) -> tuple[Share, ...]:
     result = tuple(_share(name, text) for name, text in pairs("splits", value).items())
+    if len(result) > MOST_SPLITS:
+        raise InputError(f"--splits makes {len(result):,} splits, but the limit is {MOST_SPLITS:,}. Ask for fewer.")
     total, rests = sum(share.fraction for share in result), sum(share.is_rest for share in result)
     if len({share.name.lower() for share in result}) < len(result):
         raise InputError("--splits has names that differ only in case, so their files may collide. Rename one.")

@@ -104,7 +104,7 @@ def specify(
         source=source,
         listing=listing,
         recipe=recipe,
-        seed=config.seed,
+        seed=int(config.seed),
         splitting=config.splitting,
         sharding=ShardOptions(config.shard_size, config.normalize, config.stats_split),
         output=OutputOptions(config.output, config.overwrite, config.versioned, config.keep_versions),
@@ -130,6 +130,7 @@ def _recorded_options(config: BuildConfig, source: Source, recipe: Recipe) -> di
         "split_map": config.splitting.renamed,
         "hide_labels": sorted(config.splitting.hidden),
         **{name: getattr(config, name) for name in ("stats_split", "shard_size", "duplicates", "seed", *ROW_OPTIONS)},
+        "group_column": config.splitting.group_column,
     }
     return dict(json.loads(json.dumps(options)))
 
@@ -158,8 +159,13 @@ def _require_known(flag: str, names: Iterable[str], known: Collection[str]) -> N
         raise InputError(f"--{flag} names {some(unknown)}, but the splits are {some(sorted(known), 20)}. Correct it.")
 
 
-def _check_splits(spec: DatasetSpec, inherited: tuple[str, ...]) -> None:
-    shares, splits = spec.splitting.shares, spec.splits
+def _check_splits(spec: DatasetSpec, inherited: Iterable[str]) -> None:
+    shares, splits, inherited = spec.splitting.shares, spec.splits, set(inherited)
+    if len(splits) > values.MOST_SPLITS:
+        raise InputError(
+            f"The dataset would have {len(splits):,} splits ({some(splits)}), but the limit is {values.MOST_SPLITS:,}. "
+            "Check --split_column or --layout, or merge some with --split_map."
+        )
     if shares:
         if TRAIN not in spec.source_splits:
             raise InputError(

@@ -9,6 +9,7 @@ from dataclasses import MISSING, fields
 from typing import Any, NoReturn
 
 from beam_jobs import cli
+from beam_jobs.cli import streams
 from beam_jobs.runners.beam_compat import FlagParser
 from transforms.config.build import BuildConfig
 from transforms.errors import InputError
@@ -47,7 +48,9 @@ def build_arguments(launched: Sequence[str], image: str = "") -> list[str]:
     """Turns the launcher's arguments into those of `build`. Workers run `image` unless the launch names one."""
     ours = {f"--{parameter['name']}" for parameter in template_metadata()["parameters"]}
     beams = FlagParser().flags()
-    arguments = [f"--sdk_container_image={image}"] if image else []  # first, so that a later one wins
+    arguments = []
+    if image and not any(flag == "--sdk_container_image" and value for flag, value in _pairs(launched)):
+        arguments.append(f"--sdk_container_image={image}")
     tables: dict[str, str] = {}
     for flag, value in _pairs(launched):
         if flag not in ours and flag not in beams:
@@ -106,6 +109,7 @@ def _job_labels(value: str) -> list[str] | None:
 
 
 def main() -> NoReturn:
+    streams.never_fail()
     try:
         sys.argv[1:] = build_arguments(sys.argv[1:], os.environ.get(IMAGE_VARIABLE, ""))
     except InputError as error:

@@ -1,6 +1,8 @@
 """The stage that decides whether there is anything to build, and claims the output folder."""
 
+import sys
 from collections.abc import Iterator
+from contextlib import suppress
 
 import apache_beam as beam
 
@@ -8,6 +10,7 @@ from transforms.config.build import BuildConfig
 from transforms.core import progress
 from transforms.planning.listing import ListingSummary
 from transforms.planning.plan import Plan, open_output
+from transforms.planning.warnings import large_shards, unused_excludes
 from transforms.sources.base import Source
 from transforms.wiring import Stage, in_run
 
@@ -15,8 +18,12 @@ from transforms.wiring import Stage, in_run
 class SummarizeListing(Stage):
     """Takes tables of `rows.LISTED`, and gives one `ListingSummary` of them all."""
 
+    def __init__(self, source: Source | None = None) -> None:
+        super().__init__()
+        self._source = source
+
     def expand(self, listed: beam.PCollection) -> beam.PCollection:
-        return listed | beam.Map(ListingSummary.of) | beam.CombineGlobally(ListingSummary.merged)
+        return listed | beam.Map(ListingSummary.of, self._source) | beam.CombineGlobally(ListingSummary.merged)
 
 
 class OpenOutput(Stage):
@@ -30,10 +37,16 @@ class OpenOutput(Stage):
         self._config, self._source = config, source
 
     def expand(self, listed: beam.PCollection) -> beam.PCollection:
-        return listed | SummarizeListing() | "Plan" >> beam.FlatMap(in_run(_gate), self._config, self._source)
+        listing = listed | SummarizeListing(self._source)
+        return listing | "Plan" >> beam.FlatMap(in_run(_gate), self._config, self._source)
 
 
 def _gate(listing: ListingSummary, config: BuildConfig, source: Source) -> Iterator[Plan]:
-    if plan := open_output(listing, config, source):
+    plan = open_output(listing, config, source)
+    # These cannot wait for the summary: by then the shards are written, and an up-to-date one is an earlier run's.
+    for warning in large_shards(plan) if plan else unused_excludes(listing, source):
+        with suppress(OSError):
+            print(f"Warning: {warning}", file=sys.stderr, flush=True)
+    if plan:
         progress.report(progress.IMAGES, expected=listing.found)
         yield plan

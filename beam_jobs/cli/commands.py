@@ -5,11 +5,11 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import NoReturn
 
-from beam_jobs.cli import flags
+from beam_jobs.cli import flags, streams
 from beam_jobs.runners import process
 from transforms.config.build import BuildConfig
 from transforms.config.count import CountConfig
@@ -33,7 +33,7 @@ def make_parser() -> tuple[argparse.ArgumentParser, set[str]]:
         added = commands.add_parser(
             name, help=text, description=text, epilog=_BEAM_FLAGS if beam else None, allow_abbrev=False
         )
-        added.set_defaults(action=action, beam=beam)
+        added.set_defaults(action=action, beam=beam, own_flags=added._option_string_actions)
         return added
 
     build = command("build", _build, "Build a dataset from labelled images.", beam=True)
@@ -54,7 +54,24 @@ def make_parser() -> tuple[argparse.ArgumentParser, set[str]]:
 
 
 def _print(lines: Iterable[str]) -> None:
-    print("\n".join(lines))
+    for line in lines:
+        print(line)
+
+
+def _warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        print(f"Warning: {warning}", file=sys.stderr)
+
+
+@contextmanager
+def _importing_beam(tuning: AbstractContextManager[None], beam_args: list[str]) -> Iterator[None]:
+    """Goes around the import of Beam, and then looks at Beam's flags, which only Beam knows."""
+    with tuning:
+        yield
+    if beam_args:
+        from beam_jobs.runners.beam_compat import FlagParser
+
+        _warn(flags.repeats(beam_args, FlagParser().flags()))
 
 
 def _build(given: argparse.Namespace, beam_args: list[str], importing: AbstractContextManager[None]) -> None:
@@ -127,10 +144,12 @@ def main(arguments: Sequence[str], importing: AbstractContextManager[None] | Non
     """Runs a command and returns its exit status."""
     try:
         parser, known = make_parser()
-        given, rest = parser.parse_known_args(flags.with_underscores(arguments, known))
+        arguments = flags.with_underscores(arguments, known)
+        given, rest = parser.parse_known_args(arguments)
         if rest and not given.beam:
             parser.error(f"unrecognized arguments: {' '.join(rest)}")
-        given.action(given, rest, importing or nullcontext())
+        _warn(flags.repeats(arguments, given.own_flags))
+        given.action(given, rest, _importing_beam(importing or nullcontext(), rest))
     except ImageShardsError as error:
         print(f"imageshards: error: {error}", file=sys.stderr)
         return error.exit_status
@@ -142,13 +161,12 @@ def main(arguments: Sequence[str], importing: AbstractContextManager[None] | Non
 
 def run(*command: str) -> NoReturn:
     """The entry point of a process."""
+    arguments = [*command, *sys.argv[1:]]
+    streams.leave_ascii_locale(arguments)
+    streams.never_fail()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
-    for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    status = 0
-    with suppress(BrokenPipeError):
-        status = main([*command, *sys.argv[1:]], process.tuned())
-        sys.stdout.flush()
+    status = main(arguments, process.tuned())
+    sys.stdout.flush()
     # A normal exit would wait for workers that were interrupted, and spend 0.3 s taking Beam apart.
     os._exit(status)

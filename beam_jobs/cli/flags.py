@@ -1,12 +1,13 @@
 """Flags, made from the fields of an options class, and the --config file."""
 
 import argparse
+import json
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import MISSING, fields
 from typing import Any, NoReturn
 
-from transforms.errors import InputError
+from transforms.errors import InputError, some
 
 
 class Parser(argparse.ArgumentParser):
@@ -46,6 +47,22 @@ def with_underscores(arguments: Sequence[str], parser_flags: set[str]) -> list[s
     return result
 
 
+def repeats(arguments: Sequence[str], actions: Mapping[str, argparse.Action]) -> Iterator[str]:
+    """Yields a warning for each of these flags that keeps only its last value, and was given different ones."""
+    given: dict[str, list[tuple[str, str]]] = {}  # by destination, which the spellings of one flag share
+    for argument, following in zip(arguments, [*arguments[1:], "--"], strict=False):
+        name, equals, value = argument.partition("=")
+        action = actions.get(name) or actions.get(name[:2] + name[2:].replace("-", "_"))
+        if isinstance(action, argparse._StoreAction | argparse._StoreConstAction):
+            if not equals:
+                value = str(action.const) if action.nargs == 0 or following.startswith("--") else following
+            given.setdefault(action.dest, []).append((name, value.lower() if action.const is not None else value))
+    for uses in given.values():
+        flag, last = uses[-1]
+        if others := dict.fromkeys(value for _, value in uses if value != last):
+            yield f"{flag} is given more than once. Its last value, {last!r}, is used and not {some(others)}."
+
+
 def make_config(
     config_class: type, given: argparse.Namespace, beam_args: list[str], **defaults: Any
 ) -> tuple[Any, list[str]]:
@@ -58,7 +75,7 @@ def make_config(
         if spec.default is MISSING and spec.name not in chosen:
             raise InputError(f"--{spec.name} is required. {spec.metadata['help']}")
     from_file = [
-        f"--{name}" if item is True else f"--{name}={item}"
+        f"--{name}" if item is True else f"--{name}={json.dumps(item, default=str) if isinstance(item, dict) else item}"
         for name, value in stored.items()
         for item in (value if isinstance(value, list) else [value])
         if item is not False

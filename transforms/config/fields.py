@@ -1,9 +1,9 @@
 """Fields of an options class that are also flags of the command."""
 
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import field, fields
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import Field, field, fields
+from typing import Any, get_args, get_origin
 
 from transforms.core import values
 from transforms.errors import InputError
@@ -31,10 +31,39 @@ def parse_fields(config: Any) -> None:
         elif "choices" in kind:
             value = values.choice(spec.name, value, kind["choices"])
         elif "path" in kind:
-            value = _path(spec.name, value)
+            value = _path(spec.name, _text(spec.name, value))
         elif "repeat" in kind:
-            value = (value,) if isinstance(value, str) else tuple(map(str, value))
+            value = tuple(_text(spec.name, item) for item in (value if _is_list(value) else [value]))
+        else:
+            value = _as_annotated(spec, value)
         object.__setattr__(config, spec.name, value)
+
+
+def _is_list(value: Any) -> bool:
+    return isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
+
+
+def _text(flag: str, value: Any) -> str:
+    """Returns a single value, such as a number or a date of TOML's, as it would be typed after the flag."""
+    if isinstance(value, bool | Mapping) or _is_list(value):
+        raise InputError(f"--{flag} cannot take {value!r}. Give the flag's text, in quotes.")
+    text = os.fsdecode(value) if isinstance(value, os.PathLike | bytes) else str(value)
+    if "\0" in text:
+        raise InputError(f"--{flag} cannot take {text!r}. Leave out the null character.")
+    return text
+
+
+def _as_annotated(spec: Field[Any], value: Any) -> Any:
+    """Keeps a value of a type that the field's annotation names. Any other becomes the flag's text, or is refused."""
+    types = {get_origin(kind) or kind for kind in get_args(spec.type)}
+    if isinstance(value, Mapping) and Mapping in types:
+        return {name: _text(spec.name, item) for name, item in value.items()}
+    if _is_list(value) and Mapping in types:
+        return ",".join(_text(spec.name, item) for item in value)
+    if _is_list(value) and types & {Sequence, tuple}:
+        items = [item if type(item) is int and tuple in types else _text(spec.name, item) for item in value]
+        return items if isinstance(value, list) else tuple(items)
+    return value if type(value) is int and int in types else _text(spec.name, value)
 
 
 def apply_billing(config: Any) -> None:
@@ -42,12 +71,10 @@ def apply_billing(config: Any) -> None:
     if config.billing_project:
         from transforms.storage import bill
 
-        object.__setattr__(config, "billing_project", str(config.billing_project))  # TOML gives a number as an int
         object.__setattr__(config, "_billing", bill(config.billing_project, vars(config).values()))
 
 
-def _path(flag: str, value: Any) -> str:
-    text = os.fspath(value) if isinstance(value, os.PathLike) else str(value)
+def _path(flag: str, text: str) -> str:
     if not text or text.rstrip("/") == "gs:":
         raise InputError(f"--{flag} is empty. Give a local path or gs://BUCKET/PATH.")
     if text.startswith("gs://"):

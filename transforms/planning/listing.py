@@ -11,6 +11,8 @@ import pyarrow.compute as pc
 from transforms.core import rows as rowlib
 from transforms.core.rows import IGNORED
 from transforms.core.totals import SAMPLE, Rejects, Total, counter, sample
+from transforms.sources.base import Source
+from transforms.sources.files import EXCLUDED
 
 
 @dataclass
@@ -27,9 +29,11 @@ class ListingSummary(Total):
     rejected_labels: Counter[str] = counter()
     rejects: Rejects = field(default_factory=Rejects)
     ignored: Counter[str] = counter()  # by kind of file
+    used_globs: Counter[str] = counter()  # those of --exclude that match a row
+    source_bytes: int = 0  # of the examples
 
     @classmethod
-    def of(cls, listed: pa.Table) -> Self:
+    def of(cls, listed: pa.Table, source: Source | None = None) -> Self:
         found = rowlib.found(listed)
         usable, rejected = rowlib.usable(found), rowlib.left_out(found)
         listing = cls(
@@ -40,7 +44,12 @@ class ListingSummary(Total):
             rejected_labels=Counter(rowlib.value_counts(pc.list_flatten(rejected["labels"]))),
             rejects=Rejects.of(rejected),
             ignored=Counter(rowlib.value_counts(listed["detail"].filter(pc.equal(listed["reason"], IGNORED)))),
+            source_bytes=pc.sum(usable["size"], min_count=0).as_py(),
         )
+        if source and listing.ignored[EXCLUDED]:
+            keys = listed["key"].filter(pc.equal(listed["detail"], EXCLUDED)).to_pylist()
+            keys += [key.rpartition(b"/")[2] for key in keys if source.labels_itself]  # there a bare name matches too
+            listing.used_globs.update(glob for key in keys for glob in source.unproven_exclusions.matching(key))
         for split, rows in rowlib.by_value(usable, "split"):
             listing.examples[split] = len(rows)
             listing.unlabelled[split] = rows["labels"].null_count

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from transforms.images.options import PixelOptions
+from transforms.sources.files import Exclusions
 from transforms.sources.table_labels import LabelTable
 from transforms.storage import Billing
 
@@ -23,7 +24,6 @@ class Source(ABC):
     labels_itself: ClassVar[bool] = False  # its rows are listed with their labels and splits
     lists_packs: ClassVar[bool] = False  # each listed table is read as it is, and not regrouped in shuffled order
     can_reuse_pixels: ClassVar[bool] = True  # an unchanged image may be copied from the dataset's last version
-    lists_excluded: ClassVar[bool] = True  # all that --exclude matches gets a row, so no such row means no match
 
     root: str
     multi_label: bool = False
@@ -32,6 +32,7 @@ class Source(ABC):
     billing: Billing | None = None
     layout: str | None = None  # the value of --layout, when the names of folders give the labels
     label_table: LabelTable | None = None
+    unproven_exclusions: Exclusions = field(default_factory=Exclusions)  # globs that matched nothing before the listing
 
     @abstractmethod
     def scan_budgets(self) -> tuple[int | None, ...]:
@@ -62,7 +63,7 @@ class ContainerSource(Source):
     """A source with many labelled images in each of a few files. They are read in ranges, in the order they lie."""
 
     labels_itself = lists_packs = True
-    can_reuse_pixels = lists_excluded = False
+    can_reuse_pixels = False
 
     @abstractmethod
     def parts(self) -> Iterator[Any]:

@@ -63,7 +63,10 @@ def _open(config: BuildConfig, classes: tuple[str, ...]) -> Source:
             f"--input {root} is a file, and not an array or TFRecord source. Give the folder of images; "
             "a table of labels is --labels."
         )
-    return source or FolderSource(root=root, output=config.output, exclusions=request.exclusions)
+    used = request.used_globs if source else set()  # a container's file that is left out whole may get no row
+    unproven = Exclusions(root, tuple(glob for glob in dict.fromkeys(config.exclude) if glob not in used))
+    source = source or FolderSource(root=root, output=config.output, exclusions=request.exclusions)
+    return replace(source, unproven_exclusions=unproven)
 
 
 def _with_labels(source: Source, config: BuildConfig) -> Source:
@@ -87,7 +90,7 @@ def _with_table(source: Source, config: BuildConfig, path: str) -> Source:
     options = TableOptions(
         path_column=config.path_column,
         split_column=config.split_column,
-        group_column=config.group_column,
+        group_column=config.splitting.group_column,
         label_columns=values.names(config.label_columns or ""),
         label_separator=config.label_separator,
         label_values=config.label_values,

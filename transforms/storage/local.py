@@ -3,6 +3,7 @@
 import errno
 import os
 import stat
+import sys
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -39,6 +40,11 @@ def _explained(verb: str, path: str) -> Iterator[None]:
         raise failure(verb, path, error) from None
 
 
+def native(path: str) -> str:
+    """Returns the path as the system takes it. Under an ASCII locale, names on disk are taken to be UTF-8."""
+    return os.fsdecode(path.encode("utf-8", "surrogateescape")) if sys.getfilesystemencoding() == "ascii" else path
+
+
 def _stamp(status: os.stat_result) -> int:
     return status.st_mtime_ns or 1  # reproducible archives date their files at 0, which means ABSENT
 
@@ -46,7 +52,7 @@ def _stamp(status: os.stat_result) -> int:
 class Local:
     def stat(self, path: str) -> Entry | None:
         with _explained("read", path), suppress(*_NOT_THERE):
-            status = os.stat(path)
+            status = os.stat(native(path))
             if stat.S_ISREG(status.st_mode):
                 return Entry(os.path.basename(path), status.st_size, _stamp(status))
         return None
@@ -54,7 +60,7 @@ class Local:
     def read(self, path: str, start: int, length: int | None, stamp: int | None) -> bytes:
         try:
             # Few system calls: each lets go of the GIL, and taking it back is what slows threads down.
-            descriptor = os.open(path, os.O_RDONLY)
+            descriptor = os.open(native(path), os.O_RDONLY)
             try:
                 data = os.pread(descriptor, _USUAL_FILE if length is None else length, start)
                 status = os.fstat(descriptor)
@@ -75,7 +81,7 @@ class Local:
         if stamp is not None:
             self.read(path, 0, 0, stamp)
         with _explained("read", path):
-            return open(path, "rb", buffering=1 << 20)
+            return open(native(path), "rb", buffering=1 << 20)
 
     def children(self, folder: str, limit: int | None) -> list[Entry]:
         with _explained("list", folder), suppress(*_NOT_THERE), os.scandir(folder) as found:

@@ -1,7 +1,7 @@
 """The options that a format is opened with, and helpers for the names of its files."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from transforms import storage
 from transforms.errors import InputError
@@ -24,6 +24,7 @@ class Request:
     classes: tuple[str, ...] = ()
     channels: int | None = None
     background: tuple[int, int, int] = (255, 255, 255)
+    used_globs: set[str] = field(default_factory=set, compare=False)  # those that `excludes` has seen match
 
     def path(self, name: str) -> str:
         """Names are relative to the input, or to the folder of an input that is a file."""
@@ -38,8 +39,11 @@ class Request:
 
     def excludes(self, name: str) -> bool:
         """Says whether a glob matches this key or file, as it would in a folder of images, or the file's bare name."""
-        matches = self.exclusions.match
-        return bool(self.exclusions.globs) and (matches(encode_key(name)) or matches(encode_key(base_name(name))))
+        if not self.exclusions.globs:
+            return False
+        globs = {glob for form in (name, base_name(name)) for glob in self.exclusions.matching(encode_key(form))}
+        self.used_globs.update(globs)
+        return bool(globs)
 
     def missing(self, name: str) -> InputError:
         return InputError(f"{self.path(name)} is missing, so the set is incomplete. Download or write it again.")

@@ -1,0 +1,152 @@
+"""What is allowed but probably not meant, as far as the listing shows it. A build and its preview both say this."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from fractions import Fraction
+
+from transforms.core.rows import TRAIN
+from transforms.core.values import Share
+from transforms.errors import some
+from transforms.planning.listing import ListingSummary
+from transforms.planning.quotas import targets
+from transforms.planning.spec import DatasetSpec
+from transforms.sources.base import Source
+from transforms.sources.files import NOT_RECORDS
+from transforms.sources.folder_labels import USUAL_SPLITS
+
+LARGE_SHARD = 2_000_000_000  # bytes
+_RECORD_BYTES = 1024  # room for all of a record but its image and its flags
+_BYTES_PER_VALUE = {"float32": 4, "raw": 1, "png": 0.5, "jpeg": 0.1}  # the last two are usual for photos
+
+
+def listing_warnings(spec: DatasetSpec) -> Iterator[str]:
+    listing, classes = spec.listing, spec.classes
+    listed = listing.classes()
+    if empty := [name for name in classes if name not in listed]:
+        yield f"The class {some(empty)} has no image."
+    moved = [(name, at) for at, name in enumerate(classes) if name != str(at)]
+    if moved and not spec.options["classes"] and all(name.isdecimal() for name in classes):
+        yield f"The classes are numbers, but not their own ids: the class {moved[0][0]} has the id {moved[0][1]}."
+    if not classes:
+        yield "No image has a label, so every label is -1."
+    if len(classes) == 1 and not spec.source.multi_label:
+        yield f"There is only one class, {classes[0]!r}. Should --input be that folder, or --layout be flat?"
+    for split, count in sorted(listing.unlabelled.items()):
+        if 0 < count < listing.examples[split]:
+            yield f"{count:,} images of the source's split {split!r} have no label, and are written with -1."
+    if (column := spec.splitting.group_column) and listing.ungrouped:
+        yield f"{listing.ungrouped:,} images have a blank {column!r}, and are dealt one by one."
+    yield from unused_excludes(listing, spec.source)
+    if odd := sorted(kind.removeprefix(NOT_RECORDS) for kind in listing.ignored if kind.startswith(NOT_RECORDS)):
+        yield f"Left out, as not plain, gzip or zlib TFRecords: {some(odd)}. Restore or unpack them, or use --exclude."
+    generated = {share.name for share in spec.splitting.shares}
+    for split in spec.splits:
+        if usual := usual_name_near(split):
+            remedy = "Correct it in --splits." if split in generated else f"Rename it: --split_map {split}={usual}"
+            remedy = "Correct it in --split_map." if split in spec.splitting.renamed.values() else remedy
+            yield f"The split {split!r} may be a slip for {usual!r}. {remedy}"
+    yield from large_shards(spec)
+
+
+def unused_excludes(listing: ListingSummary, source: Source) -> Iterator[str]:
+    if unused := [glob for glob in source.unproven_exclusions.globs if not listing.used_globs[glob]]:
+        names = some(unused, len(unused))
+        yield f"--exclude matched no file with {names}. Its globs are over paths relative to --input."
+
+
+def usual_name_near(name: str) -> str | None:
+    """Returns the usual name of a split that is one slip of the hand from `name`. A name such as `test2` is meant."""
+    if name.rstrip("0123456789_-") in USUAL_SPLITS:
+        return None
+    return next((usual for usual in sorted(USUAL_SPLITS, reverse=True) if _is_slip(name.lower(), usual)), None)
+
+
+def _is_slip(typed: str, meant: str) -> bool:
+    short = len(meant) < 4  # one changed letter makes another word of it, as `cal` is to `val`
+    while typed and meant and typed[0] == meant[0]:
+        typed, meant = typed[1:], meant[1:]
+    swapped, added = typed[:2][::-1] + typed[2:] == meant, typed[1:] == meant
+    return swapped or added or (not short and meant[1:] in (typed, typed[1:]))
+
+
+def split_sizes(spec: DatasetSpec) -> dict[str, int]:
+    """Returns the size of each split if every image decodes and every share can be met."""
+    sizes, shares = dict(spec.source_splits), spec.splitting.shares
+    if shares and sizes:
+        totals = [] if spec.source.multi_label else [spec.pool[name] for name in spec.classes]
+        dealt = targets([*totals, sizes[TRAIN] - sum(totals)], shares).sum(axis=0).tolist()
+        sizes |= zip((share.name for share in shares), dealt, strict=True)
+    return {name: sizes[name] for name in spec.splits if name in sizes}
+
+
+def large_shards(spec: DatasetSpec) -> Iterator[str]:
+    """The size is known for bare pixels of one shape. Otherwise it is judged by usual photos, or the source's files."""
+    pixels, listing = spec.pixels, spec.listing
+    per_value = _BYTES_PER_VALUE[pixels.encoding]
+    if pixels.size:
+        image = math.prod(pixels.size) * pixels.channels * per_value
+    else:
+        image = listing.source_bytes / max(listing.examples.total(), 1) * max(per_value, 1)
+    record = math.ceil(image) + _RECORD_BYTES + len(spec.classes) * spec.source.multi_label
+    if record * min(spec.sharding.size, listing.examples.total()) <= LARGE_SHARD:
+        return
+    largest = record * min(spec.sharding.size, max(split_sizes(spec).values()))
+    if largest > LARGE_SHARD:
+        known = pixels.size and per_value >= 1 and pixels.resize not in ("shorter", "longer")
+        fitting = max(LARGE_SHARD // (record if known else 2 * record), 1)
+        yield (
+            f"Shards {'will' if known else 'may'} pass 2 GB: the largest holds about {largest / 1e9:,.1f} GB, which "
+            f"is slow to write, copy and read in parallel. Use --shard_size {fitting} or less."
+        )
+
+
+def _wanted(shares: Sequence[Share], total: int) -> dict[str, Fraction]:
+    """Returns the examples that each split is due. Counts for each class, and the rest beside them, are left out."""
+    wanted = {share.name: share.fraction * total for share in shares if share.fraction}
+    if not any(share.count for share in shares):
+        rest = Fraction(total - sum(wanted.values()))
+        wanted |= {share.name: rest for share in shares if share.is_rest}
+    return wanted
+
+
+def _tolerance(wanted: Fraction, total: int) -> Fraction:
+    """A split is far from its share when it is off by a fifth of that or a tenth of all, and by more than rounding."""
+    return max(min(wanted / 5, Fraction(total, 10)), Fraction(2))
+
+
+def uneven_splits(shares: Sequence[Share], sizes: Mapping[str, int]) -> Iterator[str]:
+    """Compares the splits, once they are dealt, with their shares."""
+    total = sum(sizes[share.name] for share in shares)
+    far = [
+        f"{name!r} has {sizes[name] / total:.1%} ({sizes[name]:,} examples) for a share of {float(due / total):.1%}"
+        for name, due in _wanted(shares, total).items()
+        if abs(sizes[name] - due) > _tolerance(due, total)
+    ]
+    if far:
+        yield (
+            f"A split is far from its share: {'; '.join(far[:5])}{'; ...' * (len(far) > 5)}. Groups and identical "
+            "images stay together, and an image of an earlier version keeps its split."
+        )
+
+
+def unreachable_shares(shares: Sequence[Share], groups: Sequence[int], total: int) -> Iterator[str]:
+    """Names the shares that no dealing can come near. `groups` holds the sizes of the groups among `total` images."""
+    units = Counter(groups) + Counter({1: total - sum(groups)})
+    sums = 1  # bit N is set when some of the units hold N images together
+    for size, count in units.items():
+        while count:
+            taken = (count + 1) // 2
+            sums, count = sums | sums << size * taken, count - taken
+    near = {
+        name: range(max(math.ceil(due - _tolerance(due, total)), 0), math.floor(due + _tolerance(due, total)) + 1)
+        for name, due in _wanted(shares, total).items()
+    }
+    far = [name for name, sizes in near.items() if not sums >> sizes.start & (1 << len(sizes)) - 1]
+    largest = max(units, default=0)
+    if far or (near and all(largest >= sizes.stop for sizes in near.values())):
+        which = f"The split {some(far)}" if far else "A split"
+        yield (
+            f"{which} will be far from its share, because a group stays together and the largest has {largest:,} of "
+            f"the {total:,} images. Choose a finer --group_column, or other --splits."
+        )

@@ -3,6 +3,8 @@
 import json
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from tests.support import noise, put, saved, tree, write_images
 
@@ -13,7 +15,7 @@ def comparable(files):
     """A dataset's files, less what differs from run to run or with the place of the input."""
     about = json.loads(files["manifest.json"])
     kept = {name: about[name] for name in ("classes", "counts", "rejected", "duplicates", "splits", "changes")}
-    same = (".tfrecord", ".npy", "stats.json", "duplicates.jsonl")
+    same = (".tfrecord", ".npy", "stats.json", "duplicates.jsonl", *about.get("extra_files", ()))
     return kept | {name: data for name, data in files.items() if name.endswith(same)}
 
 
@@ -35,12 +37,16 @@ def write_clinic(folder, images):
 
 
 def two_nights_of_a_table(run, gcs, command, tmp_path):
-    """Rejects, duplicates, a label table, groups and a second version."""
+    """Rejects, duplicates, a label table, groups, and a second version that remembers a deleted image."""
     source, local = tmp_path / "clinic", tmp_path / "local"
     options = [*SMALL, "--versioned=true", "--splits=train=0.7,val=0.3", "--group_column=patient"]
     options += ["--label_columns=finding", "--max_rejected=1", "--duplicates=drop"]
     for version, images in (("v0001", 30), ("v0002", 36)):
         write_clinic(source, images)
+        if version == "v0002":
+            (source / "scans/7.png").unlink()
+            del gcs.objects["in/scans/7.png"]
+            put(source / "labels.csv", (source / "labels.csv").read_text().replace("scans/7.png,b,p2\n", ""))
         for name, data in tree(source).items():
             if gcs.files("in").get(name) != data:
                 gcs.put(f"in/{name}", data)
@@ -58,6 +64,11 @@ def two_nights_of_a_table(run, gcs, command, tmp_path):
         assert json.loads(gcs.files(f"out/{version}")["rejected.jsonl"])["key"] == "scans/cut.png"
         assert "scans/twin.png" in gcs.files(f"out/{version}")["duplicates.jsonl"].decode()
     assert read == {f"in/scans/{number}.png" for number in range(30, 36)}
+    second = gcs.files("out/v0002")
+    changed = {row["key"]: row["change"] for row in map(json.loads, second["changes.jsonl"].splitlines())}
+    assert changed == {"scans/7.png": "removed"} | {f"scans/{number}.png": "added" for number in range(30, 36)}
+    remembered = pq.read_table(pa.BufferReader(second["split_memory-00000.parquet"]))["group"].to_pylist()
+    assert remembered == [None, *(f"p{number}" for number in range(10))]
     assert gcs.files("out")["LATEST"] == b"v0002\n"
 
 

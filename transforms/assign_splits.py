@@ -1,5 +1,7 @@
 """The stage that gives every example its split. `splits/dealing.py` describes the method."""
 
+from typing import Any
+
 import apache_beam as beam
 import pyarrow as pa
 
@@ -10,6 +12,7 @@ from transforms.planning.plan import Plan
 from transforms.splits import dealing
 from transforms.splits.duplicates import join_groups
 from transforms.wiring import GroupRows, Stage, singleton, summed, unpacking
+from transforms.wiring.history import history_of
 
 
 class AssignSplits(Stage):
@@ -21,16 +24,18 @@ class AssignSplits(Stage):
 
     def expand(self, unique: Unique) -> beam.PCollection:
         rows, plan = unique.images, singleton(self._plan)
-        joined: object = {}
+        shares, history = self._splitting.shares, history_of(self._plan)
         if self._splitting.group_column:
             joined = singleton(
                 self._plan
                 | "JoinGroups" >> beam.Map(lambda _, links: join_groups(links), beam.pvalue.AsIter(unique.links))
             )
-            rows = (rows,) | "ByGroup" >> GroupRows(_unit_cells, plan, joined) | beam.MapTuple(_checked)
-        if not self._splitting.shares:
+            inputs = (rows, history.groups) if history and shares else (rows,)
+            rows = inputs | "ByGroup" >> GroupRows(_unit_cells, plan, joined) | beam.FlatMap(_prepare, plan, joined)
+        elif shares:
+            rows = rows | beam.Map(dealing.prepare, plan, {})
+        if not shares:
             return rows
-        rows = rows | beam.Map(dealing.prepare, plan, joined)
         return rows | "MixedUnits" >> _Deal(self._plan, True) | "PlainUnits" >> _Deal(self._plan, False)
 
 
@@ -38,9 +43,12 @@ def _unit_cells(rows: pa.Table, plan: Plan, joined: dict[str, str]) -> object:
     return rowlib.hash_range(dealing.unit_ids(rows, joined), plan.cell_bits)
 
 
-def _checked(rows: pa.Table) -> pa.Table:
+def _prepare(cell: tuple[Any, ...], plan: Plan, joined: dict[str, str]) -> list[pa.Table]:
+    rows, *groups = cell
+    if rows is None:  # all the groups of this cell are absent
+        return []
     dealing.require_whole_groups(rows)
-    return rows
+    return [dealing.prepare(rows, plan, joined, *groups) if plan.splitting.shares else rows]
 
 
 class _Deal(Stage):

@@ -18,6 +18,7 @@ from transforms.shards.example_totals import ExampleTotals
 from transforms.shards.side_files import rejected_lines
 from transforms.splits.duplicates import DuplicateTotals
 from transforms.wiring import Stage, in_run, singleton, summed
+from transforms.wiring.history import history_of, with_history
 
 
 class CheckDataset(Stage):
@@ -32,7 +33,7 @@ class CheckDataset(Stage):
 
     def expand(self, inputs: tuple[beam.PCollection, ...]) -> beam.PCollection:
         examples, frequencies, rejected, duplicates = inputs
-        return self._plan | "Check" >> beam.FlatMap(
+        checked = self._plan | "Check" >> beam.FlatMap(
             in_run(check_and_clear),
             summed(examples | "ExampleTotals" >> beam.Map(ExampleTotals.of, singleton(self._plan)), ExampleTotals),
             summed(duplicates, DuplicateTotals),
@@ -40,6 +41,7 @@ class CheckDataset(Stage):
             AsIter(frequencies),
             AsIter(rejected),
         )
+        return with_history(checked, history_of(self._plan))
 
 
 def check_and_clear(

@@ -10,7 +10,9 @@ from apache_beam.pvalue import TaggedOutput
 from transforms.core import rows as rowlib
 from transforms.planning.plan import Plan
 from transforms.splits import duplicates
+from transforms.versions import changes, memory
 from transforms.wiring import GroupRows, Stage, singleton
+from transforms.wiring.history import history_of
 
 
 class Unique(NamedTuple):
@@ -24,7 +26,8 @@ class Unique(NamedTuple):
 class FindDuplicates(Stage):
     """Takes tables of `rows.PACKED`, and gives the collections of `Unique`.
 
-    With `earlier`, the rows of `ReadLastVersion`, it also recognises the images that were renamed.
+    With `earlier`, the rows of `ReadLastVersion`, it also recognises the images that were renamed or have returned,
+    and adds to the `History` what has changed and what the new version must remember.
     """
 
     def __init__(self, plan: beam.PCollection, earlier: beam.PCollection | None = None) -> None:
@@ -32,19 +35,39 @@ class FindDuplicates(Stage):
         self._plan, self._earlier = plan, earlier
 
     def expand(self, images: beam.PCollection) -> Unique:
-        plan = singleton(self._plan)
-        inputs = (images,) if self._earlier is None else (images, self._earlier | beam.Map(rowlib.usable))
-        cells = inputs | GroupRows(duplicates.content_cells, plan)
-        outputs = cells | "Examine" >> beam.FlatMap(_examine, plan).with_outputs(*Unique._fields[1:], main="images")
-        return Unique(*(outputs[name] for name in Unique._fields))
+        plan, history = singleton(self._plan), history_of(self._plan)
+        inputs = [images]
+        if self._earlier is not None:
+            inputs.append(self._earlier | beam.Map(rowlib.usable))
+            inputs += [history.images, history.groups] if history else []
+        cells = tuple(inputs) | GroupRows(duplicates.content_cells, plan)
+        tags = (*Unique._fields[1:], "changed", "memory_files")
+        outputs = cells | "Examine" >> beam.FlatMap(_examine, plan).with_outputs(*tags, main="images")
+        unique = Unique(*(outputs[name] for name in Unique._fields))
+        if self._earlier is None:
+            return unique
+        by_key = (outputs.changed,) | "ByKey" >> GroupRows(changes.key_cells, plan)
+        edits = by_key | "FindEdits" >> beam.FlatMap(_find_edits, plan).with_outputs("findings", main="changed")
+        if history:
+            history.memory_files, history.changed = outputs.memory_files, edits.changed
+        return unique._replace(findings=(unique.findings, edits.findings) | beam.Flatten())
+
+
+def _find_edits(cell: tuple[Any], plan: Plan) -> Iterator[Any]:
+    yield (changed := changes.find_edits(cell[0], plan))
+    yield TaggedOutput("findings", duplicates.DuplicateTotals(changes=changes.count(changed)))
 
 
 def _examine(cell: tuple[Any, ...], plan: Plan) -> Iterator[Any]:
-    rows, earlier, *_ = *cell, None
-    if rows is None:
-        return
-    result = duplicates.examine(rows, earlier, plan)
-    yield result.kept
+    rows, earlier, images, groups, *_ = *cell, None, None, None
+    remembered = memory.Remembered(images or memory.NOTHING, groups or memory.NOTHING)
+    result = duplicates.examine(rows or rowlib.PACKED.empty_table(), earlier, plan, remembered)
+    if len(result.kept):
+        yield result.kept
+    if result.changed:
+        yield TaggedOutput("changed", result.changed)
+    if result.memory_file:
+        yield TaggedOutput("memory_files", result.memory_file)
     yield TaggedOutput("findings", result.totals)
     yield from (TaggedOutput("links", link) for link in set(result.links))
     if result.sets:

@@ -10,8 +10,9 @@ from transforms.core import rows as rowlib
 from transforms.packs import cutting, packing
 from transforms.planning.plan import Plan
 from transforms.sources.base import Source
-from transforms.versions import last_version
+from transforms.versions import last_version, memory
 from transforms.wiring import GroupRows, Redistribute, Stage, offloaded, singleton
+from transforms.wiring.history import history_of
 
 
 class Packed(NamedTuple):
@@ -35,7 +36,9 @@ class PackImages(Stage):
         if self._source.lists_packs:
             keyed = rows | "KeepRanges" >> beam.Map(lambda batch: (batch["key"][0].as_py(), batch))
         else:
-            inputs = (rows,) if self._earlier is None else (rows, self._earlier)
+            inputs: tuple[beam.PCollection, ...] = (rows,) if self._earlier is None else (rows, self._earlier)
+            if self._earlier is not None and (history := history_of(self._plan)):
+                inputs += (history.images,)
             keyed = inputs | GroupRows(cutting.order_cells, plan) | "CutPacks" >> beam.FlatMap(_cut, plan)
         decoded = (
             keyed | Redistribute() | "Decode" >> beam.ParDo(_Decode(), plan).with_outputs("rejected", main="images")
@@ -44,9 +47,14 @@ class PackImages(Stage):
 
 
 def _cut(cell: tuple[Any, ...], plan: Plan) -> Iterator[tuple[Any, pa.Table]]:
-    rows, *earlier = cell
-    if rows is not None:
-        yield from cutting.cut_packs(last_version.recall_by_key(rows, earlier[0], plan) if any(earlier) else rows, plan)
+    rows, earlier, remembered, *_ = *cell, None, None
+    if rows is None:
+        return
+    if earlier:
+        rows = last_version.recall_by_key(rows, earlier, plan)
+    if earlier or remembered:
+        rows = memory.pin_by_key(rows, earlier or last_version.NO_ROWS, remembered or memory.NOTHING, plan)
+    yield from cutting.cut_packs(rows, plan)
 
 
 class _Decode(beam.DoFn):

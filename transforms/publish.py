@@ -1,8 +1,8 @@
 """The stage that writes the side files and, last of all, the manifest."""
 
-import json
 from collections.abc import Iterable, Iterator
 from itertools import chain
+from typing import Any
 
 import apache_beam as beam
 import pyarrow as pa
@@ -18,7 +18,10 @@ from transforms.errors import JobError
 from transforms.shards import side_files
 from transforms.shards.checks import CheckedDataset
 from transforms.shards.sharding import Shard
+from transforms.versions import changes
+from transforms.versions.memory import MemoryFile
 from transforms.wiring import Stage, in_run
+from transforms.wiring.history import history_of
 
 
 class Publish(Stage):
@@ -32,6 +35,9 @@ class Publish(Stage):
         self._checked = outline
 
     def expand(self, inputs: tuple[beam.PCollection, ...]) -> beam.PCollection:
+        history = history_of(self._checked)
+        if history and history.changed is not None:
+            inputs = (*inputs, history.changed, history.memory_files)
         return self._checked | beam.Map(in_run(publish), *map(AsIter, inputs))
 
 
@@ -41,6 +47,8 @@ def publish(
     rejected: Iterable[pa.Table],
     dropped: Iterable[pa.Table],
     duplicate_sets: Iterable[list[str]],
+    changed: Iterable[pa.Table] = (),
+    memory_files: Iterable[MemoryFile] = (),
 ) -> str:
     claim = checked.plan.claim
     with claim.attempt():
@@ -54,6 +62,8 @@ def publish(
             for name, chunks in _listings(checked, rejected, dropped, duplicate_sets):
                 written[name] = claim.write(name, chunks)
             manifest["files"] = written | manifest["files"]
+            if checked.plan.last:
+                manifest["extra_files"] = _write_history(checked, changed, memory_files)
             manifest["checksum"] = manifests.checksum(manifest)
             if not output.is_complete(claim.folder, manifest):
                 raise JobError(f"Files in {claim.folder} changed during the build. Run the same command again.")
@@ -63,6 +73,18 @@ def publish(
                 raise JobError(f"Another build has just published {claim.folder}. Run the same command again.")
     output.finish(claim, checked.plan.output.keep_versions)
     return claim.folder
+
+
+def _write_history(
+    checked: CheckedDataset, changed: Iterable[pa.Table], memory_files: Iterable[MemoryFile]
+) -> dict[str, dict[str, Any]]:
+    """Writes the memory of splits, one file at a time, and the list of changes. Returns the manifest's entries."""
+    claim = checked.plan.claim
+    entries = {file.name: claim.write(file.name, [file.data]) | {"rows": file.rows} for file in memory_files}
+    if set(entries) != set(checked.duplicates.memory_files):
+        raise JobError("The runner lost part of the memory of splits. Use DirectRunner, DataflowRunner or FlinkRunner.")
+    entries[manifests.CHANGE_LIST] = claim.write(manifests.CHANGE_LIST, side_files.sorted_lines(changes.lines(changed)))
+    return dict(sorted(entries.items()))
 
 
 def _manifest(checked: CheckedDataset, shards: list[Shard]) -> Manifest:
@@ -75,9 +97,7 @@ def _manifest(checked: CheckedDataset, shards: list[Shard]) -> Manifest:
             raise JobError(
                 f"The runner lost or repeated shards of {split!r}. Use DirectRunner, DataflowRunner or FlinkRunner."
             )
-    earlier = (
-        json.loads(storage.read(storage.join(plan.claim.root, plan.last.name, manifests.STATS))) if plan.last else None
-    )
+    earlier = plan.last_stats()
     indexes = {manifests.index_name(shard.entry["path"]): shard.index_entry for shard in shards}
     return side_files.manifest(checked, by_split, earlier) | {"files": indexes}
 

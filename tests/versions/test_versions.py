@@ -134,7 +134,8 @@ def test_the_night_after_a_failed_one_recovers(night, pets, out, ending):
     night()
     assert sorted(keys(latest(out))) == sorted(tree(pets))
     for version in out.glob("v*"):
-        assert set(tree(version)) == {"manifest.json", *manifest(version)["files"], *shards(version)}
+        about = manifest(version)
+        assert set(tree(version)) == {"manifest.json", *about["files"], *about.get("extra_files", ()), *shards(version)}
     assert not (out / "_work").exists()
 
 
@@ -144,7 +145,8 @@ def test_a_damaged_last_version(night, pets, out):
     night()
     assert (latest(out).name, night.decoded) == ("v0002", 23)
     (out / "v0002/stats.json").unlink()
-    assert "has lost 'stats.json'" in night(status=2)
+    assert "v0002 is damaged in 'stats.json'" in night()
+    assert (latest(out).name, night.decoded) == ("v0003", 0)
 
 
 def test_plain_and_versioned_folders_do_not_mix(night, pets, out, command):

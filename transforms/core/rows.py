@@ -56,6 +56,7 @@ PACKED = pa.schema(
         ("reused", pa.bool_()),  # decoded by an earlier run
         ("fresh", pa.bool_()),  # new or changed since the last version
         ("last_split", pa.string()),  # its split in the last version
+        ("pin", pa.string()),  # the generated split that it has had in any version, and must keep
     ]
 )
 

@@ -17,7 +17,8 @@ from transforms.dataset import stored
 from transforms.dataset.manifest import LEFT_OUT, STATS, Manifest
 from transforms.dataset.writing import output
 from transforms.dataset.writing.claim import Claim
-from transforms.errors import InputError, JobError, describe_counts, some
+from transforms.errors import InputError, JobError, describe_counts
+from transforms.planning import salvage
 from transforms.planning.history import History, read_history
 from transforms.planning.listing import ListingSummary
 from transforms.planning.spec import DatasetSpec, specify
@@ -130,20 +131,13 @@ def _last_version(spec: DatasetSpec, config: BuildConfig, history: History) -> L
         return None
     written, before = manifest["counts"]["written"], manifest["options"]
     if history.is_salvaged:
-        # Its options are lost with its manifest, so only the names of its splits can show that they differ.
-        gone = [name for name, split in manifest["splits"].items() if split["shards"] and name not in spec.splits]
-        if gone and not config.gives("splits"):
-            raise InputError(
-                f"{history.name} has the split {some(gone)}, which this run would not make. Give the --splits and "
-                "--split_map that it was built with or, if it is meant, add --splits none."
-            )
-        pins = bool(options["splits"]) and not gone
+        folder = storage.join(config.output, history.name)
+        pins = salvage.was_divided_alike(folder, manifest, config, spec.splits)
         return LastVersion(history.name, written, False, pins, frozenset(history.lost), manifest)
     damaged = frozenset(history.found.damaged)
     # Compared as they are recorded, because a share of many digits is rounded there.
-    same_shares = bool(options["splits"]) and set(options["splits"].split(",")) == set(
-        (before["splits"] or "").split(",")
-    )
+    shares, last_shares = (set(values.names(text or "")) for text in (options["splits"], before["splits"]))
+    same_shares = bool(shares) and shares == last_shares
     pixels_whole = LEFT_OUT in manifest["files"] and not any(
         name == LEFT_OUT or name.startswith("index/") or name.endswith(".tfrecord") for name in damaged
     )

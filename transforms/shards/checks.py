@@ -44,6 +44,7 @@ class CheckedDataset:
     def file_names(self) -> list[str]:
         shards = [name for split in self.starts for name in self.shard_names(split)]
         side = [name for name in manifests.SIDE_FILES if name != manifests.LEFT_OUT or self.plan.output.versioned]
+        side += [manifests.CHANGE_LIST, *self.duplicates.memory_files] if self.plan.last else []
         return [*shards, *map(manifests.index_name, shards), *map(manifests.frequencies_name, self.starts), *side]
 
     def pixel_summary(self, split: str) -> dict[str, Any] | None:
@@ -58,7 +59,7 @@ class CheckedDataset:
         return {**normalizer(mode, self.pixel_summary(plan.stats_split), plan.pixels.channels), **measured}
 
     def changes(self) -> dict[str, int] | None:
-        return self.duplicates.changes.summary(self.plan.last.examples, self.written) if self.plan.last else None
+        return {kind: self.duplicates.changes[kind] for kind in manifests.CHANGES} if self.plan.last else None
 
 
 def check(
@@ -92,13 +93,21 @@ def check(
 
 def _check_version(checked: CheckedDataset, before: int) -> None:
     limits, rejected = checked.plan.limits, checked.rejects.fresh
+    changes = checked.duplicates.changes
+    all_read = checked.plan.last and not checked.plan.last.damaged
+    if all_read and before + changes["added"] - changes["removed"] != checked.written:
+        raise JobError(
+            "The changes since the last version do not add up, so some of its rows were lost. Nothing is published. "
+            "Give PackImages and FindDuplicates all that ReadLastVersion gives, and use DirectRunner, DataflowRunner "
+            "or FlinkRunner."
+        )
     fresh = checked.duplicates.fresh + rejected
     if fresh >= _LEAST_FRESH and limits.rejected.passed_by(rejected, fresh):
         raise JobError(
             f"{rejected:,} of the {fresh:,} new images are rejected, more than --max_rejected {limits.rejected}. "
             "No version is published. Mend or --exclude them, or raise --max_rejected."
         )
-    removed = checked.duplicates.changes.summary(before, checked.written)["removed"]
+    removed = changes["removed"]
     if limits.shrink.passed_by(removed, before):
         raise JobError(
             f"{removed:,} of the last version's {before:,} examples are gone, more than --max_shrink "

@@ -32,6 +32,7 @@ class ExampleTotals(Total):
     stored_bytes: int = 0  # of the encoded images
     enlarged: int = 0
     divided: int = 0  # examples that keep a split which the rest of their group or their twin does not have
+    moved: int = 0  # examples that had another split in the last version
     together: Counter[tuple[int, int]] = counter()  # by two class ids
     samples: Samples = field(default_factory=Samples)
 
@@ -49,6 +50,7 @@ class ExampleTotals(Total):
             stored_bytes=int(rowlib.array(rows["length"]).sum()),
             enlarged=count_true(rows["enlarged"]),
             divided=count_true(rows["divided"]) if "divided" in rows.column_names else 0,
+            moved=count_true(pc.not_equal(rows["split"], rows["last_split"])),
             together=_together(owners, ids, plan) if plan.source.multi_label else Counter(),
             samples=Samples.of(rows, owners, ids, plan),
         )

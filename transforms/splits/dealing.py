@@ -1,7 +1,7 @@
 """The one mechanism behind every generated split.
 
 A unit is a group, else a set of identical images, and is never divided. Its stratum is its rarest class. Units with
-a split from the source or the last version are pinned. The free ones are dealt in two rounds, each against quotas
+a split from the source or an earlier version are pinned. The free ones are dealt in two rounds, each against quotas
 that count all that is settled: first the units that mix classes, then those of one class, which make up the balance.
 A row whose `split` is null is still to be dealt.
 """
@@ -21,6 +21,7 @@ from transforms.core.totals import Total, counter
 from transforms.errors import InputError, some
 from transforms.planning.plan import Plan
 from transforms.planning.quotas import apportion, require_enough, targets
+from transforms.splits.pins import find_pins
 
 CELL_ROWS = 32_768  # small strata share a cell, and a larger one is cut into hash cells
 _REFINEMENTS = 4
@@ -80,8 +81,8 @@ def require_whole_groups(rows: pa.Table) -> None:
         )
 
 
-def prepare(rows: pa.Table, plan: Plan, joined: dict[str, str]) -> pa.Table:
-    """Pins or frees the rows of whole units, and adds the columns that dealing needs."""
+def prepare(rows: pa.Table, plan: Plan, joined: dict[str, str], groups: pa.Table | None = None) -> pa.Table:
+    """Pins or frees the rows of whole units, and adds the columns that dealing needs. `groups` is their memory."""
     pool = rowlib.array(pc.equal(rows["split"], TRAIN))
     units = _mix(unit_ids(rows, joined), plan.seed)
     distinct, unit_of = np.unique(units, return_inverse=True)
@@ -100,12 +101,7 @@ def prepare(rows: pa.Table, plan: Plan, joined: dict[str, str]) -> pa.Table:
     )
 
     names = pa.array([share.name for share in plan.splitting.shares])
-    pins = np.full(len(rows), len(names))
-    if plan.last and plan.last.pins_splits:
-        pins = np.where(pool, rowlib.array(pc.index_in(rows["last_split"], names).fill_null(len(names))), len(names))
-    unit_pin = np.full(len(distinct), len(names))
-    np.minimum.at(unit_pin, unit_of, pins)
-    pins = np.where(pins < len(names), pins, unit_pin[unit_of])
+    pins, divided = find_pins(rows, pool, unit_of, groups, plan)
     return rowlib.with_columns(
         rowlib.conform(rows, pa.unify_schemas([rows.schema, DEALING])),
         split=pc.if_else(pool, names.take(pa.array(pins, mask=pins == len(names))), rows["split"]),
@@ -113,7 +109,7 @@ def prepare(rows: pa.Table, plan: Plan, joined: dict[str, str]) -> pa.Table:
         unit=units,
         mixed=(rarest < commonest)[unit_of],
         cell=np.where(pool, cells, -1 - rowlib.hash_range(units, plan.cell_bits)),
-        divided=pool & (pins != unit_pin[unit_of]),  # two pinned units have since become one
+        divided=pool & divided,
     )
 
 

@@ -1,7 +1,8 @@
 """Byte-identical images: finding them, reporting them, dropping them."""
 
 import json
-from dataclasses import dataclass, field
+from collections import Counter
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,9 +11,9 @@ import pyarrow.compute as pc
 
 from transforms.core import rows as rowlib
 from transforms.core.rows import TRAIN
-from transforms.core.totals import SAMPLE, Total, count_true, sample
+from transforms.core.totals import SAMPLE, Total, count_true, counter, sample
 from transforms.planning.plan import Plan
-from transforms.versions import last_version
+from transforms.versions import changes, last_version, memory
 
 
 @dataclass
@@ -28,7 +29,8 @@ class DuplicateTotals(Total):
     # Counted here because this is the last place where the dropped copies are seen.
     reused: int = 0
     fresh: int = 0
-    changes: last_version.Changes = field(default_factory=last_version.Changes)
+    changes: Counter[str] = counter()  # the examples that differ from the last version's, by kind
+    memory_files: Counter[str] = counter()  # the rows of each file of the new version's memory
 
 
 class DuplicatesOfCell(NamedTuple):
@@ -37,6 +39,8 @@ class DuplicatesOfCell(NamedTuple):
     sets: list[dict[str, Any]]  # as duplicates.jsonl holds them
     links: list[tuple[str, ...]]  # groups that share an image
     totals: DuplicateTotals
+    changed: pa.Table | None  # of `changes.CHANGED`
+    memory_file: memory.MemoryFile | None
 
 
 def content_cells(rows: pa.Table, plan: Plan) -> np.ndarray:
@@ -45,6 +49,8 @@ def content_cells(rows: pa.Table, plan: Plan) -> np.ndarray:
 
 def identical_sets(rows: pa.Table) -> list[np.ndarray]:
     """The row numbers of each set of two or more."""
+    if not len(rows):
+        return []
     digests = rowlib.content_hashes(rows)
     order = np.lexsort(digests.T)
     starts = np.flatnonzero(np.r_[True, (digests[order][1:] != digests[order][:-1]).any(axis=1)])
@@ -53,15 +59,20 @@ def identical_sets(rows: pa.Table) -> list[np.ndarray]:
     return [order[start:end] for start, end in zip(starts[several], ends[several], strict=True)]
 
 
-def examine(rows: pa.Table, earlier: pa.Table | None, plan: Plan) -> DuplicatesOfCell:
+def examine(
+    rows: pa.Table, earlier: pa.Table | None, plan: Plan, remembered: memory.Remembered | None = None
+) -> DuplicatesOfCell:
     """Finds the identical images among `rows`, which are all that have a content hash in one range.
 
-    `earlier` holds the last version's examples in that range.
+    `earlier` holds the last version's examples in that range, and `remembered` that version's memory of it.
     """
     totals = DuplicateTotals(reused=count_true(rows["reused"]), fresh=count_true(rows["fresh"]))
     was_written = rows["last_split"].is_valid()
-    if earlier is not None:
-        rows = last_version.recall_by_content(rows, earlier)
+    earlier = last_version.NO_ROWS if earlier is None else earlier
+    if plan.last:
+        images, groups_before = remembered or memory.Remembered()
+        known = memory.Remembered(pa.concat_tables([memory.images_of(earlier, plan), images]), groups_before)
+        rows = memory.pin_by_content(last_version.recall_by_content(rows, earlier), known.images)
     members = identical_sets(rows)
     numbers = np.concatenate([np.zeros(0, np.int64), *members])
     described = rows.select(["key", "labels", "split", "group"]).append_column("was_written", was_written)
@@ -79,9 +90,14 @@ def examine(rows: pa.Table, earlier: pa.Table | None, plan: Plan) -> DuplicatesO
     if members and plan.splitting.group_column:
         rows = _share_groups(rows)
     kept, dropped = (rows.filter(~drop), rows.filter(drop)) if totals.dropped else (rows, rows.slice(0, 0))
+    dropped = rowlib.with_columns(dropped, reason=last_version.DUPLICATE)
+    changed = memory_file = None
     if plan.last:
-        totals.changes = last_version.compare(kept, last_version.NO_ROWS if earlier is None else earlier)
-    return DuplicatesOfCell(kept, rowlib.with_columns(dropped, reason=last_version.DUPLICATE), sets, links, totals)
+        changed, last_split = changes.compare(kept, earlier)
+        kept = rowlib.with_columns(kept, last_split=pc.coalesce(last_split, kept["last_split"]))
+        if memory_file := memory.carry_on(kept, known, plan):
+            totals.memory_files[memory_file.name] = memory_file.rows
+    return DuplicatesOfCell(kept, dropped, sets, links, totals, changed, memory_file)
 
 
 def _preference(copy: dict[str, Any]) -> tuple[Any, ...]:

@@ -1,61 +1,64 @@
-"""What a version takes from the last one: encoded images, splits, and a baseline for its changes."""
+"""Reading the last version, and taking its encoded images."""
 
-from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import Any, NamedTuple
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from transforms import storage
 from transforms.core import rows as rowlib
-from transforms.core.totals import Total
-from transforms.dataset import index
+from transforms.dataset import index, stored
 from transforms.dataset import manifest as manifests
 from transforms.images.options import Rejected
+from transforms.planning import salvage
 from transforms.planning.plan import Plan
+from transforms.versions import memory
 
 DUPLICATE = "duplicate"  # the reason of a row that --duplicates drop left out
 NO_ROWS = index.EARLIER.empty_table()
 _PLACE = ("file", "start", "length", "crc")
 
 
-@dataclass
-class Changes(Total):
-    """Examples, against the last version's. Those that are `kept` have the bytes of one of its examples."""
+class StoredFile(NamedTuple):
+    """A file of the last version that holds rows."""
 
-    kept: int = 0
-    renamed: int = 0  # of those kept
-    relabelled: int = 0  # of those kept
-    edited: int = 0  # new bytes under an old key
+    name: str
+    entry: dict[str, Any] | None  # in the manifest
+    shard: str | None = None  # the shard that it is the index of
 
-    def summary(self, before: int, now: int) -> dict[str, int]:
-        edited = min(self.edited, before - self.kept)
-        return {
-            "added": now - self.kept - edited,
-            "removed": before - self.kept - edited,
-            "edited": edited,
-            "relabelled": self.relabelled,
-            "renamed": self.renamed,
-        }
+    @property
+    def is_memory(self) -> bool:
+        return manifests.is_memory_file(self.name)
 
 
-def index_files(plan: Plan) -> Iterator[str | None]:
-    """The last version's shards, and None for the images that it left out."""
-    if plan.last:
-        manifest = manifests.find_dataset(storage.join(plan.claim.root, plan.last.name))[1]
-        yield from (shard["path"] for shard in manifests.shards(manifest))
-        if plan.last.has_our_pixels:
-            yield None
+def stored_files(plan: Plan) -> Iterator[StoredFile]:
+    if not plan.last:
+        return
+    manifest = plan.last_manifest()
+    entries = manifests.side_files(manifest)
+    for shard in manifests.shards(manifest):
+        name = manifests.index_name(shard["path"])
+        yield StoredFile(name, entries.get(name), shard["path"])
+    if plan.last.has_our_pixels:
+        yield StoredFile(manifests.LEFT_OUT, entries.get(manifests.LEFT_OUT))
+    if plan.last.pins_splits:
+        whole = (name for name in entries if manifests.is_memory_file(name) and name not in plan.last.damaged)
+        yield from (StoredFile(name, entries[name]) for name in whole)
 
 
-def read_earlier(shard: str | None, plan: Plan) -> pa.Table:
+def read_earlier(file: StoredFile, plan: Plan) -> pa.Table:
     assert plan.last
-    name = manifests.index_name(shard) if shard else manifests.LEFT_OUT
-    rows = index.earlier_rows(storage.join(plan.claim.root, plan.last.name, name))
-    file = f"{plan.last.name}/{shard}" if shard else pa.nulls(len(rows), pa.string())
-    return rowlib.with_columns(rows, file=file, order=rowlib.hashes(rows["key"].to_pylist(), plan.seed))
+    if file.shard and file.name in plan.last.damaged:
+        rows = salvage.rows_of_shard(plan.last_folder, file.shard)
+    else:
+        rows = index.earlier_rows(storage.join(plan.last_folder, file.name), file.entry)
+    shard = f"{plan.last.name}/{file.shard}" if file.shard else pa.nulls(len(rows), pa.string())
+    return rowlib.with_columns(rows, file=shard, order=rowlib.hashes(rows["key"].to_pylist(), plan.seed))
+
+
+def read_memory(file: StoredFile, plan: Plan) -> memory.Remembered:
+    return memory.parse(stored.read_listed(storage.join(plan.last_folder, file.name), file.entry))
 
 
 def recall_by_key(rows: pa.Table, earlier: pa.Table, plan: Plan) -> pa.Table:
@@ -78,37 +81,10 @@ def recall_by_key(rows: pa.Table, earlier: pa.Table, plan: Plan) -> pa.Table:
 
 
 def recall_by_content(rows: pa.Table, earlier: pa.Table) -> pa.Table:
-    """A renamed image gets its last split, and a copy that was dropped gets the stored bytes of its twin."""
+    """A copy that was dropped gets the stored bytes of its twin."""
+    if not rows["file"].null_count:
+        return rows
     earlier = earlier.sort_by("key")
     twin = earlier.take(pc.index_in(rows["hash"], earlier["hash"].combine_chunks()))
-    itself = earlier.take(pc.index_in(_identity(rows), _identity(earlier).combine_chunks()))
     place = {name: pc.if_else(rows["file"].is_null(), twin[name], rows[name]) for name in _PLACE}
-    return rowlib.with_columns(
-        rows, **place, last_split=pc.coalesce(itself["split"], twin["split"], rows["last_split"])
-    )
-
-
-def _identity(rows: pa.Table) -> pa.ChunkedArray:
-    return pc.binary_join_element_wise(rows["hash"].cast(pa.binary()), rows["key"], b"")
-
-
-def compare(rows: pa.Table, earlier: pa.Table) -> Changes:
-    """Pairs the examples of one content cell with the last version's: by key and bytes, then by bytes alone."""
-    labels, old_labels = rowlib.label_hashes(rows), rowlib.array(earlier["label_hash"])
-    partner = rowlib.array(pc.index_in(_identity(rows), _identity(earlier).combine_chunks()).fill_null(-1))
-    same = partner >= 0
-    changes = Changes(kept=int(same.sum()), relabelled=int((labels[same] != old_labels[partner[same]]).sum()))
-    unpaired: dict[bytes, list[int]] = defaultdict(list)
-    for at in np.setdiff1d(np.arange(len(earlier)), partner[same]).tolist():
-        unpaired[earlier["hash"][at].as_py()].append(int(old_labels[at]))
-    known = set(earlier["hash"].to_pylist())
-    others = rows.filter(~same).select(["hash", "last_split"]).to_pylist()
-    for row, label in zip(others, labels[~same].tolist(), strict=True):
-        if waiting := unpaired.get(row["hash"]):
-            changes.kept += 1
-            changes.renamed += label in waiting
-            changes.relabelled += label not in waiting
-            waiting.remove(label if label in waiting else min(waiting))
-        elif row["last_split"] is not None and row["hash"] not in known:
-            changes.edited += 1
-    return changes
+    return rowlib.with_columns(rows, **place)

@@ -15,12 +15,14 @@ from beam_jobs.cli import commands, flags
 from tests.faults import disk_full_at
 from tests.support import ROOT, manifest, put, tree, write_images
 from transforms.config import BuildConfig
+from transforms.core import rows
 from transforms.dataset import open_dataset
 from transforms.dataset.manifest import checksum, memory_name
 from transforms.dataset.verify import find_problems
 from transforms.errors import InputError
 from transforms.planning.forgotten import refuse_forgotten
 from transforms.planning.history import read_history
+from transforms.planning.salvage import was_divided_alike
 
 SPLITS = "--splits=train=0.5,val=0.5"
 USED = {"splits": "train=0.5,val=0.5", "split_map": {"my extra": "train"}, "group_column": "patient's id", "seed": 7}
@@ -143,6 +145,22 @@ def test_a_version_that_is_gone_whole_stops_the_night_and_tells_the_cost(stored,
     with pytest.raises(InputError, match="given afresh"):
         stored()
     assert stored(recover="v0002").manifest is None
+
+
+def test_a_lost_manifest_does_not_hide_another_seed(stored, out, monkeypatch):
+    (out / "v0001/manifest.json").unlink()
+    stand_in, folder = stored(recover="v0001").manifest, str(out / "v0001")
+
+    def alike(**more):
+        config = BuildConfig(input="in", output=out, splits="train=0.7,eval=0.3", **more)
+        return was_divided_alike(folder, stand_in, config, ["train", "eval"])
+
+    assert alike()
+    other = next(seed for seed in range(1, 20) if not alike(seed=seed))
+    hashes = rows.hashes
+    monkeypatch.setattr(rows, "hashes", lambda keys, seed: hashes(keys, seed + other))
+    with pytest.raises(InputError, match="another seed"):
+        alike()
 
 
 def from_flags(*arguments):

@@ -8,14 +8,14 @@ from transforms.config.build import NONE, BuildConfig
 from transforms.errors import InputError
 
 # The options that decide the splits, each with the value that says that going without it is meant.
-_WITHOUT = {"splits": NONE, "split_map": NONE, "group_column": NONE, "seed": "0"}
+WITHOUT = {"splits": NONE, "split_map": NONE, "group_column": NONE, "seed": "0"}
 
 
 def refuse_forgotten(config: BuildConfig, version: str, options: Mapping[str, Any]) -> None:
     """Fails if the `options` of the last `version` have one that `config` does not give at all."""
-    if forgotten := [name for name in _WITHOUT if options.get(name) and not config.gives(name)]:
+    if forgotten := [name for name in WITHOUT if options.get(name) and not config.gives(name)]:
         before = " ".join(_flag(name, options[name]) for name in forgotten)
-        without = " ".join(_flag(name, _WITHOUT[name]) for name in forgotten)
+        without = " ".join(_flag(name, WITHOUT[name]) for name in forgotten)
         raise InputError(
             f"This run leaves out what the last version, {version}, was built with, so images could change split. "
             f"Nothing was changed.\n  To keep the splits, add: {before}\n  If it is meant, add: {without}"

@@ -35,7 +35,10 @@ def read_history(config: BuildConfig) -> History:
     refuse_slips(config, found)
     if found.lost and (stats := salvage.stored_stats(folder := storage.join(config.output, found.lost))):
         manifest, lost = salvage.stand_in_manifest(folder, stats)
-        warning = f"{found.lost} had lost its manifest. Class ids and splits were read from its other files."
+        warning = (
+            f"{found.lost} had lost its manifest. Class ids and splits were read from its other files. "
+            "--keep_versions leaves that folder for you to delete."
+        )
         history = History(found, found.lost, manifest, True, tuple(lost), (warning,))
     else:
         history = _newest_whole(config, found)
@@ -68,7 +71,7 @@ def refuse_slips(config: BuildConfig, found: output.Output) -> None:
 
 
 def _newest_whole(config: BuildConfig, found: output.Output) -> History:
-    warnings = (f"{found.lost} was lost, so {_without_lost(found)}",) if found.lost else ()
+    warnings: tuple[str, ...] = (f"{found.lost} was lost, so {_without_lost(found)}",) if found.lost else ()
     if manifest := found.manifest:
         unread = [name for name in manifests.side_files(manifest) if name not in found.damaged]
         spoilt = stored.damaged_files(storage.join(config.output, found.last_version), manifest, unread)

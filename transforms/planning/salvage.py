@@ -10,12 +10,14 @@ import pyarrow as pa
 import xxhash
 
 from transforms import storage
+from transforms.config.build import BuildConfig
 from transforms.core import rows as rowlib
 from transforms.core.features import Feature, by_name
 from transforms.dataset import index, records
 from transforms.dataset import manifest as manifests
 from transforms.dataset.manifest import Manifest
-from transforms.errors import JobError, MissingFileError
+from transforms.errors import InputError, JobError, MissingFileError, some
+from transforms.planning.forgotten import WITHOUT
 
 
 def stored_stats(folder: str) -> dict[str, Any] | None:
@@ -69,6 +71,28 @@ def _entry(data: bytes) -> dict[str, Any]:
 
 def _split_of(shard: str) -> str:
     return shard.rsplit("-", 3)[0]
+
+
+def was_divided_alike(folder: str, manifest: Manifest, config: BuildConfig, splits: list[str]) -> bool:
+    """Whether the files show no sign of other splits, groups or seed. It fails if they show a forgotten option."""
+    gone = [name for name, split in manifest["splits"].items() if split["shards"] and name not in splits]
+    readable = {name: entry for name, entry in manifest["files"].items() if name.startswith("index/")}
+    largest = max(readable, key=lambda name: readable[name]["bytes"], default=None)
+    rows = index.earlier_rows(storage.join(folder, largest)) if largest else index.EARLIER.empty_table()
+    order = rowlib.hashes(rows["key"].to_pylist(), int(config.seed)).tolist()
+    ungrouped = rows["group"].null_count < len(rows) and not config.splitting.group_column
+    signs = {
+        "splits": (gone, f"has the split {some(gone)}, which this run would not make"),
+        "group_column": (ungrouped, "has groups"),
+        "seed": (order != sorted(order), "was shuffled by another seed"),  # a shard lies in the order of these hashes
+    }
+    for name, (differs, sign) in signs.items():
+        if differs and not config.gives(name):
+            raise InputError(
+                f"{folder} {sign}. Give the options that it was built with, --{name} among them, or, if it is meant, "
+                f"add --{name} {WITHOUT[name]}"
+            )
+    return bool(config.splitting.shares) and not any(differs for differs, _ in signs.values())
 
 
 def rows_of_shard(folder: str, shard: str) -> pa.Table:

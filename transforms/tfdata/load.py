@@ -15,8 +15,8 @@ from transforms.config import build as config
 from transforms.core.features import Feature
 from transforms.dataset import manifest as manifests
 from transforms.dataset.manifest import Manifest, find_dataset
-from transforms.dataset.stored import read_stats
 from transforms.dataset.statistics import normalizer
+from transforms.dataset.stored import read_stats
 from transforms.errors import some
 from transforms.tfdata.arguments import ArgumentError, is_whole, require, require_seed
 from transforms.tfdata.augment import Augment, Augmentation, Step, apply_step, steps_of, takes_seed

@@ -26,6 +26,30 @@ def disk_full_at(ending):
 
 
 @contextmanager
+def killed_at_change(folder, number):
+    """After `number` files under the folder are put in place or deleted, nothing changes there, as after a kill.
+
+    It gives the list of the changes that were made. With None for a number, all are.
+    """
+    made = []
+
+    def dying(change):
+        def attempt(*paths, **options):
+            if str(paths[-1]).startswith(str(folder)):
+                if number is not None and len(made) >= number:
+                    raise OSError(errno.EIO, os.strerror(errno.EIO))
+                made.append(paths[-1])
+            return change(*paths, **options)
+
+        return attempt
+
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("link", "replace", "unlink", "rmdir"):
+            patch.setattr(os, name, dying(getattr(os, name)))
+        yield made
+
+
+@contextmanager
 def spoilt_in_secret(paths):
     """The files keep their sizes and times but hold only zeros, so whichever process decodes one rejects it."""
 

@@ -36,7 +36,8 @@ def test_any_value_is_the_flags_text_or_is_refused_by_name(kind, toml):
         elif isinstance(value, list | dict):
             assert name in ("exclude", "label_columns", "classes", "size", "splits", "split_map", "hide_labels")
         else:
-            assert str(getattr(got, name)) == str(getattr(outcome(kind, name, toml), name))
+            held, typed = getattr(got, name), getattr(outcome(kind, name, toml), name)
+            assert (str(held) if name in ("size", "max_rejected", "max_shrink") else held) == typed
 
 
 def test_numbers_become_text():

@@ -202,3 +202,21 @@ def test_a_forgotten_option_changes_nothing_until_it_is_meant(night, out):
     night("--splits=none", "--seed=0", "--group_column=none", "--split_map=none")
     assert open_dataset(out).splits == {"train": 23}
     assert "Already up to date" in night()
+
+
+def test_damage_on_gcs_is_mended_or_recovered(pets, gcs, command):
+    def night(*more, status=0):
+        usual = ["--input", pets, "--output=gs://bucket/out", "--size=8", "--versioned", "--keep_versions=1", SPLITS]
+        return command("build", *usual, *more, status=status)
+
+    night()
+    before = places("gs://bucket/out")
+    shard = bytearray(gcs.files("out")[name := "v0001/val-00000-of-00001.tfrecord"])
+    shard[-20] ^= 1
+    gcs.put(f"out/{name}", bytes(shard))
+    write_images(pets, {"ant": 4, "cat": 9}, first=100)
+    assert "Run the same command again" in night(status=1)
+    night()
+    gcs.put("out/v0002/manifest.json", bytes(10))
+    night(*remedy(night(status=2)))
+    assert before.items() < places("gs://bucket/out").items()

@@ -196,7 +196,8 @@ def test_bad_input_gets_one_message_and_no_folder(pets, tmp_path, command, monke
     monkeypatch.chdir(tmp_path)
     (tmp_path / "empty").mkdir()
     put(tmp_path / "no_images/a/notes.txt", "text")
-    printed = command("build", "--input", pets, "--output", "new/out", *flags, status=2)
+    source = [] if "--input" in flags else ["--input", pets]
+    printed = command("build", *source, "--output", "new/out", *flags, status=2)
     assert words in printed
     assert len(printed.splitlines()) == 1
     assert not (tmp_path / "new").exists()

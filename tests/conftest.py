@@ -5,6 +5,7 @@ os.environ.update(NO_GCE_CHECK="true", TF_CPP_MIN_LOG_LEVEL="3", CUDA_VISIBLE_DE
 os.environ["STORAGE_EMULATOR_HOST"] = "http://127.0.0.1:9"  # a stray gs:// path never leaves this machine
 
 import gc
+import inspect
 import socket
 
 import pytest
@@ -22,6 +23,25 @@ def pytest_collection_finish():
     """Keeps the collector from walking the objects of Beam and TensorFlow again and again, as the command does."""
     gc.freeze()
     gc.set_threshold(20_000)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def remembered_signatures():
+    """Beam works out the signatures of the same few methods 15,000 times a job, which is a third of a tiny build."""
+    from apache_beam.transforms import core
+
+    work_out, known = core.get_function_args_defaults, {}
+
+    def look_up(function):
+        if not inspect.ismethod(function):
+            return work_out(function)
+        if function.__func__ not in known:
+            known[function.__func__] = work_out(function)
+        return tuple(map(list, known[function.__func__]))
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(core, "get_function_args_defaults", look_up)
+        yield
 
 
 @pytest.fixture

@@ -12,9 +12,10 @@ from tests.support import COMMAND, ROOT, manifest, shards, tree, write_images
 
 # Forks a build for each line of input, which is killed just before its Nth change to the disk.
 KILLER = """
-import os, signal, sys
+import gc, os, signal, sys
 import beam_jobs.build
 from beam_jobs import cli
+gc.disable()
 
 def run(left):
     def guard(change):

@@ -146,7 +146,7 @@ def test_the_staged_job_needs_neither_launcher_nor_checkout(
     )
     assert used.decode().startswith(str(site))
 
-    command("build", *JOB, "--input", pets, "--output", out)
+    command("build", *JOB[1:], "--input", pets, "--output", out)
     assert stored(emulator, "out/", ".tfrecord") == shards(out)
 
 

@@ -32,7 +32,7 @@ def test_threads_unpack_a_file_once(data, monkeypatch):
     with ThreadPoolExecutor(4) as pool:
         images = np.concatenate(list(pool.map(lambda table: list(source.read(table)), tables)))
     assert np.array_equal(images, pixels(2000))
-    assert len(unpacked) == 1
+    assert len([blob for blob in unpacked if blob.unpack]) == 1
 
 
 @pytest.mark.parametrize("write", [write_npz, write_svhn, functools.partial(write_idx, compress=True)])

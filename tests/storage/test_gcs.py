@@ -7,8 +7,9 @@ import pytest
 
 from beam_jobs.build import BuildConfig, build
 from tests.support import shards
-from transforms import list_images, storage
+from transforms import storage
 from transforms.errors import JobError
+from transforms.sources.folders import FolderSource
 
 FLAGS = ["--input=gs://bucket/in", "--output=gs://bucket/out", "--size=8", "--shard_size=10"]
 
@@ -16,13 +17,13 @@ FLAGS = ["--input=gs://bucket/in", "--output=gs://bucket/out", "--size=8", "--sh
 @pytest.fixture
 def clean(pets, out, gcs, command):
     gcs.upload(pets, "in")
-    command("build", *FLAGS, "--input", pets, "--output", out)
+    command("build", *FLAGS[2:], "--input", pets, "--output", out)
     return shards(out)
 
 
 def test_paged_listings_and_one_request_an_image(gcs, clean, command, monkeypatch):
     gcs.page_size = 2
-    monkeypatch.setattr(list_images, "_SCAN_BUDGETS", (4, None))
+    monkeypatch.setattr(FolderSource, "scan_budgets", lambda _: (4, None))
     for name in ("in/", "in/cat/", "in/empty/", "in2/cat/1.png"):
         gcs.put(name, b"")
     command("build", *FLAGS)
@@ -87,7 +88,7 @@ def test_lasting_faults_fail_the_job(gcs, clean, command, verb, ending, fault, w
 
 
 def test_a_missing_or_forbidden_bucket_is_unusable_input(gcs, command):
-    assert "does not exist" in command("build", *FLAGS, "--input=gs://other/in", status=2)
+    assert "does not exist" in command("build", *FLAGS[1:], "--input=gs://other/in", status=2)
     gcs.fault = lambda *_: 403
     assert "permission denied" in command("build", *FLAGS, status=2)
 

@@ -16,11 +16,11 @@ from transforms.errors import InputError
 
 IMAGE_VARIABLE = "IMAGESHARDS_IMAGE"  # the Dockerfile stores the image's own name in it
 _HELP = {
-    "input": "A gs:// folder of images, or an array or TFRecord source.",
+    "input": "A gs:// folder or archive of images, or a Parquet, array or TFRecord source. Several: a JSON list.",
     "output": "The gs:// folder to write the dataset into.",
     "exclude": "Globs over keys to leave out, divided by commas or as a JSON list.",
     "labels": "Another name for label_table. Prefer that one: Dataflow passes its job labels under this one.",
-    "label_table": "The gs:// path of a label table whose paths are relative to --input.",
+    "label_table": "The gs:// path of a label table. Several: a JSON list.",
     "config": "The gs:// path of a TOML file of these options, and of Beam's. Parameters win.",
 }
 
@@ -62,6 +62,8 @@ def build_arguments(launched: Sequence[str], image: str = "") -> list[str]:
             continue
         elif flag == "--exclude":
             arguments += [f"--exclude={glob}" for glob in _globs(value)]
+        elif flag == "--input":
+            arguments += [f"{flag}={path}" for path in _json_list(value) or [value]]
         elif flag == "--labels" and (labels := _job_labels(value)) is not None:
             arguments += [f"--label={label}" for label in labels]
         elif flag in ("--labels", "--label_table"):
@@ -76,7 +78,8 @@ def build_arguments(launched: Sequence[str], image: str = "") -> list[str]:
             f"The parameter label_table is {tables['--label_table']!r}, but labels is {tables['--labels']!r}. "
             "Both name the label table. Leave out labels."
         )
-    return [*arguments, *(f"--labels={table}" for table in set(tables.values()))]
+    named = (table for value in set(tables.values()) for table in _json_list(value) or [value])
+    return [*arguments, *(f"--labels={table}" for table in named)]
 
 
 def _pairs(launched: Sequence[str]) -> Iterator[tuple[str, str | None]]:
@@ -90,12 +93,17 @@ def _pairs(launched: Sequence[str]) -> Iterator[tuple[str, str | None]]:
             yield flag, waiting.pop(0) if waiting and not waiting[0].startswith("--") else None
 
 
-def _globs(value: str) -> list[str]:
+def _json_list(value: str) -> list[str] | None:
     with suppress(ValueError):
         listed = json.loads(value)
-        if isinstance(listed, list) and all(isinstance(glob, str) for glob in listed):  # [12] is a glob
+        if isinstance(listed, list) and all(isinstance(item, str) for item in listed):  # [12] is a glob
             return listed
-    return [glob.strip() for glob in value.split(",") if glob.strip()]
+    return None
+
+
+def _globs(value: str) -> list[str]:
+    listed = _json_list(value)
+    return [glob.strip() for glob in value.split(",") if glob.strip()] if listed is None else listed
 
 
 def _job_labels(value: str) -> list[str] | None:

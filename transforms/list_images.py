@@ -6,9 +6,9 @@ from typing import Any
 import apache_beam as beam
 import pyarrow as pa
 
-from transforms.sources import folder_labels, table_labels
+from transforms.label_images import label_images
 from transforms.sources.base import Source
-from transforms.wiring import GroupRows, Stage, compact, singleton, summed, unpacking
+from transforms.wiring import Stage, compact
 
 
 class ListImages(Stage):
@@ -20,12 +20,7 @@ class ListImages(Stage):
 
     def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection:
         source, start = self._source, begin | beam.Impulse()
-        rows = _list(start, source)
-        if source.label_table:
-            rows = compact(_label_by_table(start, rows, source.label_table))
-        if source.layout:
-            rows = compact(_label_by_folders(start, rows, source.layout))
-        return rows
+        return label_images(start, _list(start, source), source)
 
 
 def _list(start: beam.PCollection, source: Source) -> beam.PCollection:
@@ -43,18 +38,3 @@ def _list(start: beam.PCollection, source: Source) -> beam.PCollection:
 def _scan(task: Any, source: Source, budget: int | None) -> Iterator[Any]:
     for item in source.scan(task, budget):
         yield item if isinstance(item, pa.Table) else beam.pvalue.TaggedOutput("tasks", item)
-
-
-def _label_by_table(
-    start: beam.PCollection, files: beam.PCollection, table: table_labels.LabelTable
-) -> beam.PCollection:
-    count = files | beam.Map(len) | beam.CombineGlobally(sum).without_defaults()
-    table_rows = compact(start | "ReadTable" >> beam.FlatMap(lambda _: table.read_rows()))
-    cells = (files, table_rows) | GroupRows(table_labels.cells, table, singleton(count, 0))
-    return cells | beam.Map(unpacking(table_labels.match), table)
-
-
-def _label_by_folders(start: beam.PCollection, files: beam.PCollection, asked: str) -> beam.PCollection:
-    found = summed(files | "FindFolders" >> beam.Map(folder_labels.FolderCounts.of, asked), folder_labels.FolderCounts)
-    layout = start | "SettleLayout" >> beam.Map(lambda _, seen: folder_labels.settle_layout(seen, asked), found)
-    return files | beam.Map(folder_labels.label_files, singleton(layout))

@@ -122,7 +122,7 @@ def _demo(given: argparse.Namespace, beam_args: list[str], importing: AbstractCo
     from beam_jobs.cli import demo
 
     config, beam_args = flags.make_config(BuildConfig, given, beam_args, input=demo.sample_folder())
-    demo.draw_sample(config.input)
+    demo.draw_sample(config.inputs[0])
     print(f"Drew sample images in {config.input}", file=sys.stderr)
     _run_build(config, beam_args, importing)
 

@@ -25,7 +25,7 @@ def add_options(parser: argparse.ArgumentParser, config_class: type, skip: Seque
         if spec.default is False:  # a template passes every parameter with a value
             kind = {"nargs": "?", "const": True, "metavar": "true|false"}
         elif "repeat" in spec.metadata:
-            kind = {"action": "append", "metavar": "GLOB"}
+            kind = {"action": "append", "metavar": "PATH" if "path" in spec.metadata else "GLOB"}
         elif "choices" in spec.metadata:
             kind = {"metavar": "|".join(map(str, spec.metadata["choices"]))}
         parser.add_argument(f"--{spec.name}", help=spec.metadata["help"].replace("%", "%%"), **kind)

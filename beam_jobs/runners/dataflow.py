@@ -43,7 +43,7 @@ class Dataflow:
         cloud.staging_location = cloud.staging_location or storage.join(cloud.temp_location, "staging")
         cloud.job_name = cloud.job_name or default_job_name(config.output)
         folders = {"--temp_location": cloud.temp_location, "--staging_location": cloud.staging_location}
-        require_remote(job_paths(config) | folders, "Dataflow")
+        require_remote([*job_paths(config), *folders.items()], "Dataflow")
         if not cloud.no_auth:
             try:
                 google.auth.default()

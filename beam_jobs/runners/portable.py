@@ -50,7 +50,7 @@ class Portable:
         paths = job_paths(config)
         if self._in_containers:
             require_remote(paths, _CONTAINERS, _NO_CONTAINERS)
-        elif not self._in_this_process and (local := [path for path in paths.values() if not storage.is_remote(path)]):
+        elif not self._in_this_process and (local := [path for _, path in paths if not storage.is_remote(path)]):
             say(f"Every worker must see the same files as this machine at {' and '.join(local)}.")
 
     def run(self, construct: Callable[[beam.Pipeline], Any], source: Source | None = None) -> bool:

@@ -2,14 +2,16 @@
 
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import fields
 from typing import Any
 
 from apache_beam.options import pipeline_options as views
 
 from beam_jobs.runners.staging import write_wheel
 from transforms import storage
+from transforms.config.fields import paths
 from transforms.errors import InputError
 from transforms.sources.prepare_tfds import PREFIX as TFDS
 
@@ -18,14 +20,15 @@ def say(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
 
 
-def job_paths(config: Any) -> dict[str, str]:
-    """Returns the paths that the workers will open, by their flags."""
-    paths = {f"--{name}": getattr(config, name, None) for name in ("input", "output", "labels")}
-    return {flag: path for flag, path in paths.items() if path and not path.startswith(TFDS)}
+def job_paths(config: Any) -> list[tuple[str, str]]:
+    """Returns each path that the workers will open, after its flag."""
+    names = [spec.name for spec in fields(config) if "path" in spec.metadata]
+    given = [(f"--{name}", path) for name in names for path in paths(getattr(config, name))]
+    return [(flag, path) for flag, path in given if not path.startswith(TFDS)]
 
 
-def require_remote(paths: dict[str, str], workers: str, remedy: str = "Use a gs:// path.") -> None:
-    for flag, path in paths.items():
+def require_remote(given: Iterable[tuple[str, str]], workers: str, remedy: str = "Use a gs:// path.") -> None:
+    for flag, path in given:
         if not storage.is_remote(path):
             raise InputError(f"{flag} {path} is on this machine, where {workers} cannot reach it. {remedy}")
 

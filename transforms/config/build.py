@@ -2,19 +2,25 @@
 
 from collections.abc import Sequence
 from dataclasses import MISSING, dataclass, fields, replace
+from fractions import Fraction
 from functools import cached_property
+from typing import Any
 
-from transforms.config.fields import BILLING_HELP, Names, Pairs, apply_billing, option, parse_fields
+from transforms.config.fields import BILLING_HELP, Names, Pairs, apply_billing, option, parse_fields, paths
 from transforms.config.parts import Limits, SplitOptions
 from transforms.core import values
+from transforms.core.values import MOST_SPLITS
 from transforms.errors import InputError
 from transforms.images.options import CHANNELS, ENCODINGS, INTERPOLATIONS, QUALITY_RANGE, RESIZE_MODES, PixelOptions
 
 NORMALIZE_MODES = ("none", "unit", "signed", "mean_range", "standard")
 NONE = "none"  # for --splits, --split_map and --group_column: going without it is meant
 TABLE_OPTIONS = ("path_column", "split_column", "group_column", "label_columns", "label_separator", "label_values")
+SELECTING_OPTIONS = ("class_map", "min_per_class", "max_per_class", "limit")
 # These only choose rows and give them their labels.
 ROW_OPTIONS = ("layout", "exclude", "labels", *TABLE_OPTIONS)
+# So do these, which a manifest records only when they are given.
+OPTIONAL_ROW_OPTIONS = ("label_pattern", "merge_rows", "present_column", *SELECTING_OPTIONS)
 
 
 class _Unstated(int):
@@ -25,7 +31,12 @@ class _Unstated(int):
 class BuildConfig:
     """A field takes what its flag takes. One left at None has the default that its help names."""
 
-    input: str = option("A folder of images, local or gs://, or an array or TFRecord source.", MISSING, path=True)
+    input: Names = option(
+        "A folder or archive of images, local or gs://, or a Parquet, array or TFRecord source. Repeatable.",
+        MISSING,
+        path=True,
+        repeat=True,
+    )
     output: str = option("The folder to write the dataset into, local or gs://.", MISSING, path=True)
     layout: str = option(
         "How folders give labels: classes (class/**/image), splits (split/class/**/image), flat (unlabelled). "
@@ -34,7 +45,8 @@ class BuildConfig:
         choices=("auto", "classes", "splits", "flat"),
     )
     exclude: Names = option("A glob over keys to leave out. Repeatable.", (), repeat=True)
-    labels: str | None = option("A label table whose paths are relative to --input.", path=True)
+    labels: Names | None = option("A label table, or a list of a split's images. Repeatable.", path=True, repeat=True)
+    label_pattern: str | None = option("A regular expression whose first group, searched in the key, is the class.")
     path_column: str | None = option("The table's column of image paths. Default: found by its name.")
     split_column: str | None = option("The table's column of split names. Default: found by its name.")
     group_column: str | None = option("Rows with one value in this column (a patient, a video) stay in one split.")
@@ -44,19 +56,35 @@ class BuildConfig:
     )
     label_separator: str | None = option("What divides several class names in one cell (multi-label).")
     label_values: str | None = option("What other flag cells mean, as in blank=0,-1=1.")
+    merge_rows: bool = option("The rows of one image add up to its labels (multi-label).", False)
+    present_column: str | None = option("With --merge_rows, a row whose cell in this column says no adds no label.")
     image_feature: str | None = option("The TFRecord feature or .npz array of images. Default: found by its name.")
     classes: Names | None = option("A comma list or text file that fixes the class order. Default: found, sorted.")
+    class_map: Pairs | None = option("OLD=NEW,... or a file of such lines. Merges and renames. OLD= drops a class.")
+    min_per_class: int | None = option("Leave out the classes with fewer images.", whole=(1,))
+    max_per_class: int | None = option("Keep a seeded choice of this many images of each larger class.", whole=(1,))
+    limit: int | None = option("Build a seeded, stratified sample of this many images, for a trial.", whole=(1,))
     size: int | str | tuple[int, int] | None = option("N, WIDTHxHEIGHT or original. Default: 224; arrays: original.")
     resize: str | None = option("How an image is fitted to --size. Default: stretch.", choices=RESIZE_MODES)
     interpolation: str | None = option("The resizing filter. Default: bicubic.", choices=INTERPOLATIONS)
     channels: int | None = option("Colour or grey. Default: 3; arrays: their own.", choices=CHANNELS)
     background: str | tuple[int, ...] = option("The colour under transparency and of padding. Default: white.", "white")
+    pixel_range: str | tuple[float, ...] | None = option(
+        "LOW,HIGH: the values that become 0 and 255 in images of more than 8 bits. Default: their whole range."
+    )
+    alpha: str | None = option(
+        "blend a fourth band over --background, or ignore it. Default: blend.", choices=("blend", "ignore")
+    )
+    color_profile: str | None = option(
+        "ignore an embedded colour profile, or convert through it to srgb. Default: ignore.", choices=("ignore", "srgb")
+    )
     encoding: str | None = option("How pixels are stored. Default: jpeg; arrays: png.", choices=ENCODINGS)
     quality: int | None = option("JPEG quality. Default: 95.", whole=QUALITY_RANGE)
     normalize: str | None = option("The scaling of float32 pixels. Default: unit.", choices=NORMALIZE_MODES)
     stats_split: str | None = option("The split that gives --normalize its constants. Default: train, else the first.")
     shard_size: int = option("Examples in every shard of a split but its last. Default: 1024.", 1024, whole=(1,))
     splits: Pairs | None = option("NAME=SHARE,... A share is a fraction (0.8), a count (25/class) or rest.")
+    folds: int | None = option("Short for --splits with this many equal splits, fold0 and up.", whole=(2, MOST_SPLITS))
     split_map: Pairs | None = option("Renames or merges the source's splits, as in extra=train.")
     hide_labels: Names | None = option("Splits whose labels are written as -1.")
     duplicates: str = option("What to do with byte-identical images. Default: keep.", "keep", choices=("keep", "drop"))
@@ -82,8 +110,13 @@ class BuildConfig:
             # Containers take --label_columns too, so it is refused only once the input is known.
             allowed = ("label_columns", "group_column") if self.group_column == NONE else ("label_columns",)
             self.refuse([name for name in TABLE_OPTIONS if name not in allowed], "without --labels")
+            self.refuse(["merge_rows"], "without --labels")
         elif self.layout != "auto":
             self.refuse(["layout"], "with --labels, which gives the labels and splits")
+        if not self.merge_rows:
+            self.refuse(["present_column"], "without --merge_rows")
+        if self.folds:
+            self.refuse(["splits"], "with --folds, which makes the splits")
         if self.encoding != "float32":
             self.refuse(["normalize"], "without --encoding float32")
         if self.normalize not in ("mean_range", "standard"):
@@ -95,6 +128,20 @@ class BuildConfig:
         if self.splitting.group_column and any(share.count for share in self.splitting.shares):
             raise InputError("A share of N/class cannot be exact with --group_column. Use fractions in --splits.")
 
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        """Every --input. The field itself holds a lone one as plain text."""
+        return paths(self.input)
+
+    @property
+    def label_tables(self) -> tuple[str, ...]:
+        return paths(self.labels)
+
+    def given(self, names: Sequence[str]) -> dict[str, Any]:
+        """Those of these options that differ from their defaults."""
+        chosen = (spec for spec in fields(self) if spec.name in names)
+        return {spec.name: value for spec in chosen if (value := getattr(self, spec.name)) != spec.default}
+
     def gives(self, name: str) -> bool:
         """Whether an option that decides the splits was given at all, if only as `none` or as its default."""
         value = getattr(self, name)
@@ -102,14 +149,14 @@ class BuildConfig:
 
     def refuse(self, names: Sequence[str], circumstance: str) -> None:
         """Fails if any of these options was given."""
-        for spec in fields(self):
-            if spec.name in names and getattr(self, spec.name) != spec.default:
-                raise InputError(f"--{spec.name} cannot apply {circumstance}. Leave it out.")
+        for name in self.given(names):
+            raise InputError(f"--{name} cannot apply {circumstance}. Leave it out.")
 
     @cached_property
     def splitting(self) -> SplitOptions:
+        folds = tuple(values.Share(f"fold{n}", Fraction(1, self.folds)) for n in range(self.folds or 0))
         return SplitOptions(
-            shares=() if self.splits is None or self.splits == NONE else values.shares(self.splits),
+            shares=folds if self.splits is None or self.splits == NONE else values.shares(self.splits),
             renamed={} if self.split_map == NONE else values.pairs("split_map", self.split_map or ""),
             hidden=values.names(self.hide_labels or ""),
             group_column=None if self.group_column == NONE else self.group_column,

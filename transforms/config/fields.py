@@ -31,12 +31,25 @@ def parse_fields(config: Any) -> None:
         elif "choices" in kind:
             value = values.choice(spec.name, value, kind["choices"])
         elif "path" in kind:
-            value = _path(spec.name, _text(spec.name, value))
+            given = value if "repeat" in kind and _is_list(value) else [value]
+            value = _paths(spec.name, [_path(spec.name, _text(spec.name, item)) for item in given])
         elif "repeat" in kind:
             value = tuple(_text(spec.name, item) for item in (value if _is_list(value) else [value]))
         else:
             value = _as_annotated(spec, value)
         object.__setattr__(config, spec.name, value)
+
+
+def paths(value: Names | None) -> tuple[str, ...]:
+    """Returns every path in a field that may hold none, one or several."""
+    return (value,) if isinstance(value, str) else tuple(value or ())
+
+
+def _paths(flag: str, given: list[str]) -> str | tuple[str, ...]:
+    distinct = tuple(dict.fromkeys(given))
+    if not distinct:
+        raise InputError(f"--{flag} is an empty list. Give a local path or gs://BUCKET/PATH.")
+    return distinct[0] if len(distinct) == 1 else distinct
 
 
 def _is_list(value: Any) -> bool:
@@ -71,7 +84,8 @@ def apply_billing(config: Any) -> None:
     if config.billing_project:
         from transforms.storage import bill
 
-        object.__setattr__(config, "_billing", bill(config.billing_project, vars(config).values()))
+        named = [item for value in vars(config).values() for item in (value if _is_list(value) else [value])]
+        object.__setattr__(config, "_billing", bill(config.billing_project, named))
 
 
 def _path(flag: str, text: str) -> str:

@@ -40,7 +40,7 @@ _FIELDS = {
     "warnings": [str],
     "run": {"decoded": int, "reused": int, "id": str},
     "options": {
-        "input": str,
+        "input": (str, [str]),
         "splits": str | None,
         "split_map": _ByName(str),
         "group_column": object,

@@ -1,7 +1,7 @@
 """A recipe is one value that stands for all that shapes an image's stored bytes, apart from its source file."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -12,7 +12,7 @@ from transforms.images.options import PixelOptions
 class Recipe:
     """Stored pixels are reused, from a pack or from the last version, only under an equal recipe."""
 
-    input: str
+    input: str | Sequence[str]
     image_feature: str | None
     pixels: PixelOptions
 

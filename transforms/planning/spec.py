@@ -10,7 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from transforms.config.build import ROW_OPTIONS, BuildConfig
+from transforms.config.build import OPTIONAL_ROW_OPTIONS, ROW_OPTIONS, BuildConfig
 from transforms.config.parts import Limits, OutputOptions, ShardOptions, SplitOptions
 from transforms.core import rows as rowlib
 from transforms.core import values
@@ -73,7 +73,9 @@ class DatasetSpec:
 
         The options that only choose rows are left out, because the listing's digest holds their effect.
         """
-        options = {name: value for name, value in self.options.items() if name not in ROW_OPTIONS}
+        options = {
+            name: value for name, value in self.options.items() if name not in ROW_OPTIONS + OPTIONAL_ROW_OPTIONS
+        }
         identity = [FORMAT_VERSION, options, self.source.multi_label, self.source.classes, self.listing.digest]
         return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
 
@@ -131,6 +133,7 @@ def _recorded_options(config: BuildConfig, source: Source, recipe: Recipe) -> di
         "hide_labels": sorted(config.splitting.hidden),
         **{name: getattr(config, name) for name in ("stats_split", "shard_size", "duplicates", "seed", *ROW_OPTIONS)},
         "group_column": config.splitting.group_column,
+        **config.given(OPTIONAL_ROW_OPTIONS),
     }
     return dict(json.loads(json.dumps(options)))
 

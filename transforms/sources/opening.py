@@ -1,0 +1,53 @@
+"""Opens one --input, whatever kind it is."""
+
+from dataclasses import replace
+
+from transforms import storage
+from transforms.config.build import BuildConfig
+from transforms.core import values
+from transforms.errors import InputError
+from transforms.sources import prepare_tfds, recognise
+from transforms.sources.base import Source
+from transforms.sources.containers.request import Request
+from transforms.sources.files import Exclusions
+from transforms.sources.folders import FolderSource, require_outside
+from transforms.sources.labelling import OWN_LABELS
+
+_FIRST_LOOK = 1000  # entries of the top folder
+
+
+def open_input(root: str, config: BuildConfig, classes: tuple[str, ...]) -> Source:
+    """Returns what lists and reads the input's images, whether or not it has labels for them."""
+    if root.startswith(prepare_tfds.PREFIX):
+        config.refuse(["layout", "labels"], OWN_LABELS)  # before a download, which may take hours
+        root = prepare_tfds.prepare(root.removeprefix(prepare_tfds.PREFIX))
+        storage.bill(config.billing_project, [root])
+    require_outside(config.output, root)
+    if storage.is_inside(root, config.output):
+        raise InputError(f"--input {root} is inside --output, where a build may delete it. Use another --output.")
+    entries = storage.children(root, _FIRST_LOOK)
+    file = None if entries else storage.stat(root)
+    if not entries and not file:
+        hint = " It is a literal path, never a glob." if "*" in root else ""
+        raise InputError(f"--input {root} does not exist or is empty. Give a folder that holds images.{hint}")
+    labels = () if config.labels else values.names(config.label_columns or "")
+    request = Request(
+        root=root,
+        is_file=file is not None,
+        exclusions=Exclusions(root, tuple(config.exclude)),
+        label=labels[0] if labels else None,
+        image=config.image_feature,
+        classes=classes,
+        channels=config.channels,
+        background=values.colour(config.background),
+    )
+    source = recognise.from_file(request, file) if file else recognise.from_folder(request, entries)
+    if file and not source:
+        raise InputError(
+            f"--input {root} is a file, and not an array or TFRecord source. Give the folder of images; "
+            "a table of labels is --labels."
+        )
+    used = request.used_globs if source else set()  # a container's file that is left out whole may get no row
+    unproven = Exclusions(root, tuple(glob for glob in dict.fromkeys(config.exclude) if glob not in used))
+    source = source or FolderSource(root=root, output=config.output, exclusions=request.exclusions)
+    return replace(source, unproven_exclusions=unproven)

@@ -39,6 +39,9 @@ DECODED = pa.schema(
         ("width", pa.int32()),
         ("height", pa.int32()),
         ("enlarged", pa.bool_()),
+        ("pixel_notes", pa.uint8()),  # this and the next two are an images.notes.Notes
+        ("source_low", pa.float64()),
+        ("source_high", pa.float64()),
         *MEASURED,
         ("file", pa.string()),  # where the encoded image lies: a pack or an earlier shard, relative to the output
         ("start", pa.int64()),

@@ -7,9 +7,10 @@ import numpy as np
 import simplejpeg
 
 from transforms.core.values import MAX_SIDE
-from transforms.images import jpeg, pillow, png, resize
+from transforms.images import jpeg, pillow, png, profiles, resize
 from transforms.images.budget import room_for
 from transforms.images.measures import Measure
+from transforms.images.notes import Notes
 from transforms.images.options import PixelOptions, Rejected
 
 
@@ -20,20 +21,23 @@ class Converted(NamedTuple):
     enlarged: bool
 
 
-def convert(source: bytes | np.ndarray, options: PixelOptions, measures: Sequence[Measure] = ()) -> Converted:
+def convert(
+    source: bytes | np.ndarray, options: PixelOptions, measures: Sequence[Measure] = (), notes: Notes | None = None
+) -> Converted:
     """Decodes, turns, resizes and encodes a file's bytes, or (height, width, 1 or 3) pixels.
 
-    An image that cannot be used raises `Rejected`. Any other is added to each of `measures`.
+    An image that cannot be used raises `Rejected`. Any other is added to each of `measures`, and fills in `notes`.
     """
+    notes = notes or Notes()
     if isinstance(source, np.ndarray):
         return _finish(source, _plan(source.shape[1], source.shape[0], 1, options), options, measures)
     if not source:
         raise Rejected("empty", "the file has no bytes")
     if source.startswith(jpeg.SIGNATURE):
-        return _convert_jpeg(source, options, measures)
+        return _convert_jpeg(source, options, measures, notes)
     image, orientation = pillow.open_image(source, options.max_pixels)
     with room_for(_plan(*image.size, orientation, options).cost):
-        pixels = pillow.load(image, source, options)
+        pixels = pillow.load(image, source, options, notes)
         # Planned again, because a decoder that turns the image may settle its size only now.
         return _finish(pixels, _plan(pixels.shape[1], pixels.shape[0], orientation, options), options, measures)
 
@@ -66,15 +70,17 @@ def _plan(width: int, height: int, orientation: int, options: PixelOptions) -> _
     return _Plan(width, height, orientation, fit)
 
 
-def _convert_jpeg(data: bytes, options: PixelOptions, measures: Sequence[Measure]) -> Converted:
+def _convert_jpeg(data: bytes, options: PixelOptions, measures: Sequence[Measure], notes: Notes) -> Converted:
     header = jpeg.read_header(data)
     plan = _plan(header.width, header.height, header.orientation, options)
     shrink = resize.decoder_shrink(plan.fit, options) if options.size else 1
     with room_for(plan.cost // shrink):  # not its square: a progressive file is held whole while it is decoded
         pixels = jpeg.decode(data, header, shrink)
         if pixels is not None:
+            if to_srgb := profiles.conversion(header.profile, "L" if header.components == 1 else "RGB", options, notes):
+                pixels = resize.from_pillow(to_srgb(resize.to_pillow(pixels)))
             unchanged = options.size is None and header.orientation == 1 and header.components == options.channels
-            if unchanged and options.encoding == "jpeg" and header.portable:
+            if unchanged and options.encoding == "jpeg" and header.portable and not to_srgb:
                 for measure in measures:
                     measure.add(pixels, pixels)
                 return Converted(jpeg.bare(data), pixels, (plan.width, plan.height), False)
@@ -83,7 +89,7 @@ def _convert_jpeg(data: bytes, options: PixelOptions, measures: Sequence[Measure
     image = pillow.open_image(data, options.max_pixels)[0]
     plan = _plan(*image.size, header.orientation, options)
     with room_for(plan.cost):
-        return _finish(pillow.load(image, data, options), plan, options, measures)
+        return _finish(pillow.load(image, data, options, notes, header.profile), plan, options, measures)
 
 
 def _finish(

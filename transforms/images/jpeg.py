@@ -11,7 +11,7 @@ from transforms.images import exif
 from transforms.images.options import Rejected
 
 SIGNATURE = b"\xff\xd8\xff"
-_APP0, _APP1, _ADOBE, _COMMENT, _SCAN, _END = 0xE0, 0xE1, 0xEE, 0xFE, 0xDA, 0xD9
+_APP0, _APP1, _APP2, _ADOBE, _COMMENT, _SCAN, _END = 0xE0, 0xE1, 0xE2, 0xEE, 0xFE, 0xDA, 0xD9
 _BASELINE, _EXTENDED, _PROGRESSIVE = 0xC0, 0xC1, 0xC2
 _FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _MARKER = re.compile(rb"\xff[\xc0-\xcf\xd9-\xfe]")
@@ -25,6 +25,7 @@ class Header:
     components: int
     orientation: int
     portable: bool  # Huffman-coded 8-bit DCT, which every decoder reads
+    profile: bytes = b""  # ICC
 
 
 def _segments(data: bytes) -> Iterator[tuple[int, int, int]]:
@@ -39,13 +40,17 @@ def _segments(data: bytes) -> Iterator[tuple[int, int, int]]:
 
 def read_header(data: bytes) -> Header:
     frame, kind, exif_data, xmp = b"", 0, None, None
+    profile_parts: dict[bytes, bytes] = {}  # by their number
     for marker, start, end in _segments(data):
         if marker == _SCAN and len(frame) == 6:
             width, height = int.from_bytes(frame[3:5]), int.from_bytes(frame[1:3])
             portable = kind <= _PROGRESSIVE and frame[0] == 8
-            return Header(width, height, frame[5], exif.orientation(exif_data, xmp), portable)
+            profile = b"".join(part for _, part in sorted(profile_parts.items())) if profile_parts else b""
+            return Header(width, height, frame[5], exif.orientation(exif_data, xmp), portable, profile)
         if marker in _FRAMES:
             frame, kind = data[start + 4 : start + 10], marker
+        elif marker == _APP2 and data.startswith(b"ICC_PROFILE\0", start + 4):
+            profile_parts[data[start + 16 : start + 17]] = data[start + 18 : end]
         elif marker == _APP1:
             if data.startswith(b"Exif\0", start + 4):
                 exif_data = exif_data or data[start + 10 : end]

@@ -1,6 +1,8 @@
 """The options that decide a stored image's pixels and bytes, and the error for an image that cannot be used."""
 
+import math
 from dataclasses import dataclass, fields
+from typing import Any
 
 from transforms.core import values
 from transforms.errors import InputError
@@ -9,15 +11,35 @@ RESIZE_MODES = ("stretch", "crop", "pad", "shorter", "longer")
 INTERPOLATIONS = ("bicubic", "bilinear", "lanczos", "box", "nearest")
 ENCODINGS = ("jpeg", "png", "raw", "float32")
 CHANNELS = (3, 1)
+ALPHA_MODES = ("blend", "ignore")
+COLOR_PROFILES = ("ignore", "srgb")
 QUALITY_RANGE = (1, 100)
 
 MAX_FILE_BYTES = 1 << 30
 
 _CHOICES = {"resize": RESIZE_MODES, "interpolation": INTERPOLATIONS, "encoding": ENCODINGS, "channels": CHANNELS}
+_CHOICES |= {"alpha": ALPHA_MODES, "color_profile": COLOR_PROFILES}
+RECORDED_IF_SET = ("pixel_range", "alpha", "color_profile")  # at their defaults, a recipe does not name them
 _RANGES = {"quality": QUALITY_RANGE, "max_pixels": (1,)}
 
 
-@dataclass(frozen=True, kw_only=True)
+def _pixel_range(value: Any) -> tuple[float, float]:
+    try:
+        low, high = map(float, value.split(",") if isinstance(value, str) else value)
+    except (TypeError, ValueError):
+        low = high = math.nan
+    if not 0 < high - low < math.inf:
+        raise InputError(f"--pixel_range must be LOW,HIGH with LOW below HIGH, such as 0,4095, and not {value!r}.")
+    return low, high
+
+
+def range_flag(low: float, high: float) -> str:
+    """Returns the flag as it can be pasted. After a space, a negative value would be taken for another flag."""
+    low, high = float(low), float(high)
+    return f"--pixel_range{'=' if low < 0 else ' '}{low:.10g},{high if high > low else low + 1:.10g}"
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
 class PixelOptions:
     """How images are resized and encoded.
 
@@ -33,6 +55,9 @@ class PixelOptions:
     encoding: str = "jpeg"
     quality: int = 95
     max_pixels: int = 250_000_000
+    pixel_range: tuple[float, float] | None = None  # the values of a deep image that become 0 and 255
+    alpha: str = "blend"
+    color_profile: str = "ignore"
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -44,10 +69,24 @@ class PixelOptions:
             elif field.name in _RANGES:
                 value = values.whole_number(field.name, value, *_RANGES[field.name])
             else:
-                value = {"size": values.size, "background": values.colour}[field.name](value)
+                value = {"size": values.size, "background": values.colour, "pixel_range": _pixel_range}[field.name](
+                    value
+                )
             object.__setattr__(self, field.name, value)
         if self.size and self.resize in ("shorter", "longer") and self.size[0] != self.size[1]:
             raise InputError(f"--resize {self.resize} sets one side, so it needs --size N and not WIDTHxHEIGHT.")
+
+    def recorded(self) -> dict[str, Any]:
+        """Returns the options that a recipe names."""
+        return {
+            field.name: getattr(self, field.name)
+            for field in fields(self)
+            if field.name not in RECORDED_IF_SET or getattr(self, field.name) != field.default
+        }
+
+    def __repr__(self) -> str:
+        """A pack is named after this text, so an option that is not used must not change it."""
+        return f"PixelOptions({', '.join(f'{name}={value!r}' for name, value in self.recorded().items())})"
 
 
 class Rejected(Exception):

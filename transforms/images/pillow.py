@@ -5,18 +5,21 @@ import io
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
 from transforms.errors import JobError
-from transforms.images import exif, png
+from transforms.images import alpha, depth, exif, png, profiles, unread
 from transforms.images.formats import PILLOW_FORMATS, looks_like_image
+from transforms.images.notes import Note, Notes
 from transforms.images.options import PixelOptions, Rejected
 
-_BITS_PER_SAMPLE = 258
+_SUBFILE_TYPE, _SAMPLES_PER_PIXEL = 254, 277
+_PREVIEW_OR_MASK = 0b101  # the bits of a TIFF's subfile type
+_PAGES_SEARCHED = 32
 _max_pixels: ContextVar[int | None] = ContextVar("max_pixels", default=None)  # set while this thread decodes for us
 _pillows_size_check = Image._decompression_bomb_check
 
@@ -55,6 +58,8 @@ def _decoding(data: bytes, max_pixels: int) -> Iterator[None]:
     except MemoryError:
         raise JobError("Ran out of memory on one image. Lower --max_pixels, or use a larger machine.") from None
     except UnidentifiedImageError:
+        if description := unread.describe(data):
+            raise Rejected("unsupported" if looks_like_image(data) else "not_an_image", description) from None
         if looks_like_image(data):
             raise Rejected("corrupt", "the header is damaged, or of a variant that cannot be read") from None
         raise Rejected("not_an_image", f"no supported format starts with {data[:16]!r}") from None
@@ -78,55 +83,74 @@ def open_image(data: bytes, max_pixels: int = sys.maxsize) -> tuple[Image.Image,
         return image, exif.orientation(image.info.get("exif"), image.info.get("xmp"))
 
 
-def load(image: Image.Image, data: bytes, options: PixelOptions) -> np.ndarray:
-    """Decodes an opened image to pixels of shape (height, width, 1 or 3), blended over the background colour."""
+def load(image: Image.Image, data: bytes, options: PixelOptions, notes: Notes, profile: bytes = b"") -> np.ndarray:
+    """Decodes an opened image to pixels of shape (height, width, 1 or 3). `profile` stands in for the file's own."""
     with _decoding(data, options.max_pixels):
-        if image.format == "PNG" and "transparency" in image.info and image.mode != "P":
-            image = _with_colour_key(image, data)
-        else:
-            image = _eight_bit(image)
+        profile = profile or (png.profile(data) if image.format == "PNG" else image.info.get("icc_profile", b""))
+        if _has_more_frames(image, data, options.max_pixels):
+            notes.flags |= Note.MORE_FRAMES
+        if getattr(image, "tag_v2", {}).get(_SAMPLES_PER_PIXEL, 1) > len(image.getbands()):
+            notes.flags |= Note.MORE_BANDS
+        blends = options.alpha == "blend"
+        if not blends and (layout := depth.raw_mode(image)).startswith("RGBa"):
+            depth.read_as(image, layout.replace("RGBa", "RGBA"))  # or Pillow would divide the colours by the band
+        grey = image.mode.partition(";")[0] in ("1", "L", "LA", "I", "F") or depth.raw_mode(image).startswith("LA;")
+        has_band = image.mode in ("RGBA", "LA")
+        keyed = image.format == "PNG" and image.mode != "P" and "transparency" in image.info
+        opacity = _opacity_by_colour_key(data, image.info.pop("transparency")) if keyed else None
+        image = depth.eight_bit(image, lambda: open_image(data, options.max_pixels)[0], options.pixel_range, notes)
+        if opacity:
+            image = image.convert("RGB")
+            image.putalpha(opacity)
         if image.has_transparency_data:
             image = image.convert("RGBA") if image.mode != "RGBA" else image
-            flat = Image.new("RGB", image.size, options.background)
-            flat.paste(image, mask=image)
+        elif image.mode not in ("L", "RGB", "CMYK"):
+            image = image.convert("L" if image.mode == "1" else "RGB")
+        colours = "CMYK" if image.mode == "CMYK" else "L" if grey else "RGB"
+        if isinstance(profile, bytes) and (to_srgb := profiles.conversion(profile, colours, options, notes)):
+            opacity = image.getchannel("A") if image.mode == "RGBA" else None
+            image = to_srgb(image)
+            if opacity:
+                image.putalpha(opacity)
+        if image.mode == "RGBA":
+            if blends and has_band and alpha.is_doubtful(image):
+                notes.flags |= Note.DOUBTFUL_ALPHA
+            flat = alpha.flatten(image, options.background if blends else None)
             image.close()
             image = flat
-        elif image.mode not in ("L", "RGB"):
-            image = image.convert("L" if image.mode == "1" else "RGB")
+        elif image.mode == "CMYK":
+            image = image.convert("RGB")
         pixels = np.frombuffer(image.tobytes(), np.uint8).reshape(image.height, image.width, -1)
         image.close()
         return pixels
 
 
-def _eight_bit(image: Image.Image) -> Image.Image:
-    """Scales grey of more than 8 bits down to 8. Pillow's own conversion would clip it to white."""
-    if not image.mode.startswith(("I", "F")):
-        return image
-    bits = getattr(image, "tag_v2", {}).get(_BITS_PER_SAMPLE, (16,))[0] if image.mode != "F" else 32
-    levels = np.asarray(image)
-    low, high = levels.min(), levels.max()
-    # 32 bits carry no scale. Just past the smaller usual range, the larger one would turn the image black.
-    small, large = (1, 255) if image.mode == "F" else (255, 65535)
-    if not 0 <= low <= high <= large or (bits > 16 and small < high < 16 * small):
-        raise Rejected("unsupported", f"its values run from {low} to {high}, a range with no agreed scale")
-    if image.mode == "F":
-        levels = np.rint(levels * 255 if high <= 1 else levels)
-    elif bits <= 16 or high > 255:
-        levels = levels >> (min(bits, 16) - 8)
-    return Image.fromarray(levels.astype(np.uint8))
+def _has_more_frames(image: Image.Image, data: bytes, max_pixels: int) -> bool:
+    """A TIFF's previews and masks are not pages. Damage after the first frame does not reject it."""
+    if image.format == "PNG":
+        return png.is_animated(data)
+    with suppress(Exception):
+        if image.format == "GIF":  # it seeks to find out, which must not disturb the image that is decoded
+            image = open_image(data, max_pixels)[0]
+        animated = bool(getattr(image, "is_animated", False))
+        if image.format != "TIFF" or not animated:
+            return animated
+        pages = open_image(data, max_pixels)[0]
+        for page in range(1, _PAGES_SEARCHED):
+            pages.seek(page)
+            if not pages.tag_v2.get(_SUBFILE_TYPE, 0) & _PREVIEW_OR_MASK:  # type: ignore[attr-defined]
+                return True
+    return False
 
 
-def _with_colour_key(image: Image.Image, data: bytes) -> Image.Image:
+def _opacity_by_colour_key(data: bytes, key: int | tuple[int, ...]) -> Image.Image:
     """A PNG's one transparent colour is given in the file's own depth, which Pillow loses at 16 bits."""
     data = png.bare(data)[0]
-    depth, key = data[24], image.info.pop("transparency")
+    bits, image = data[24], Image.open(io.BytesIO(data), formats=["PNG"])
     levels = np.asarray(image.convert("L") if image.mode == "1" else image).reshape(image.height, image.width, -1)
-    if depth == 16 and image.mode == "RGB":
-        low_bytes = Image.open(io.BytesIO(data), formats=["PNG"])
-        low_bytes.tile = [tile._replace(args="RGB;16L") for tile in low_bytes.tile]
+    if bits == 16 and image.mode == "RGB":
+        low_bytes = depth.read_as(Image.open(io.BytesIO(data), formats=["PNG"]), "RGB;16L")
         levels = levels.astype(np.uint16) << 8 | np.asarray(low_bytes)
-    elif depth < 8 and key < 1 << depth:
-        key = key * 255 // ((1 << depth) - 1)
-    result = _eight_bit(image).convert("RGB")
-    result.putalpha(Image.fromarray((levels != np.asarray(key)).any(axis=2)))
-    return result
+    elif bits < 8 and isinstance(key, int) and key < 1 << bits:
+        key = key * 255 // ((1 << bits) - 1)
+    return Image.fromarray((levels != np.asarray(key)).any(axis=2))

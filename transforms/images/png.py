@@ -6,9 +6,11 @@ import zlib
 import numpy as np
 
 from transforms.images.options import Rejected
+from transforms.images.unread import APPLE_PNG
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _PIXEL_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT")
+_MAX_PROFILE_BYTES = 1 << 22
 
 
 def _chunk(kind: bytes, body: bytes) -> bytes:
@@ -27,6 +29,8 @@ def bare(data: bytes) -> tuple[bytes, bytes | None]:
         end = at + 12 + length
         if kind == b"IEND":
             break
+        if kind == b"CgBI":
+            raise Rejected("unsupported", f"it is {APPLE_PNG}")
         if kind in _PIXEL_CHUNKS:
             if end > len(data):
                 raise Rejected("truncated", f"the PNG ends inside its {kind.decode()} chunk")
@@ -39,6 +43,32 @@ def bare(data: bytes) -> tuple[bytes, bytes | None]:
             exif = exif or _exif_from_text(data[at + 30 : end - 4], compressed=kind == b"zTXt")
         at = end
     return b"".join([*parts, _chunk(b"IEND", b"")]), exif
+
+
+def _early_chunk(data: bytes, wanted: bytes) -> bytes:
+    """Returns the body of a chunk that comes before the pixels, or no bytes."""
+    at = len(SIGNATURE)
+    while at + 8 <= len(data):
+        length, kind = struct.unpack_from(">I4s", data, at)
+        if kind == wanted:
+            return data[at + 8 : at + 8 + length]
+        if kind == b"IDAT":
+            break
+        at += 12 + length
+    return b""
+
+
+def is_animated(data: bytes) -> bool:
+    return int.from_bytes(_early_chunk(data, b"acTL")[:4]) > 1
+
+
+def profile(data: bytes) -> bytes:
+    """Returns the ICC profile, or no bytes. One that cannot be inflated is returned as it is, to be found damaged."""
+    body = _early_chunk(data, b"iCCP")
+    try:
+        return zlib.decompressobj().decompress(body.partition(b"\0")[2][1:], _MAX_PROFILE_BYTES)
+    except zlib.error:
+        return body
 
 
 def _exif_from_text(text: bytes, compressed: bool) -> bytes | None:

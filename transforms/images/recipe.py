@@ -2,10 +2,10 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
-from transforms.images.options import PixelOptions
+from transforms.images.options import RECORDED_IF_SET, PixelOptions
 
 
 @dataclass(frozen=True)
@@ -18,9 +18,10 @@ class Recipe:
 
     def recorded(self) -> dict[str, Any]:
         """Returns the recipe as it stands among a manifest's options."""
-        options = {"input": self.input, **asdict(self.pixels), "image_feature": self.image_feature}
+        options = {"input": self.input, **self.pixels.recorded(), "image_feature": self.image_feature}
         return dict(json.loads(json.dumps(options)))
 
     def made(self, manifest_options: Mapping[str, Any]) -> bool:
         """Returns whether the dataset with these options was made by this recipe."""
-        return all(manifest_options.get(name) == value for name, value in self.recorded().items())
+        expected = dict.fromkeys(RECORDED_IF_SET) | self.recorded()
+        return all(manifest_options.get(name) == value for name, value in expected.items())

@@ -15,6 +15,7 @@ from transforms.dataset import records
 from transforms.dataset.writing.claim import WORK
 from transforms.images.convert import convert
 from transforms.images.measures import Measure, measures_for
+from transforms.images.notes import Notes
 from transforms.images.options import PixelOptions, Rejected
 from transforms.packs import pack_files
 from transforms.packs.cutting import SHUFFLED, needs_decoding
@@ -83,8 +84,9 @@ def _append_image(
     draft: IO[bytes], start: int, source: bytes | np.ndarray, options: PixelOptions, measures: Sequence[Measure]
 ) -> dict[str, Any]:
     """Returns the image's columns and none of its pixels, so that a huge image is freed before the next is decoded."""
+    notes = Notes()
     try:
-        image = convert(source, options, measures)
+        image = convert(source, options, measures, notes)
     except Rejected as rejection:
         return {"reason": rejection.reason, "detail": rejection.detail}
     draft.write(image.data)
@@ -97,6 +99,9 @@ def _append_image(
         "width": width,
         "height": height,
         "enlarged": image.enlarged,
+        "pixel_notes": int(notes.flags),
+        "source_low": notes.low,
+        "source_high": notes.high,
         "start": start,
         "length": len(image.data),
         "crc": records.crc(image.data),

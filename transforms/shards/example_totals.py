@@ -15,6 +15,7 @@ from transforms.images.sums import FIGURES
 from transforms.packs.cutting import order_cells
 from transforms.planning.plan import Plan
 from transforms.shards.contact_sheets import Samples
+from transforms.shards.pixel_warnings import PixelNotes
 
 _PAIRED_CLASSES = 20  # the commonest, whose co-occurrence is counted
 
@@ -35,6 +36,7 @@ class ExampleTotals(Total):
     moved: int = 0  # examples that had another split in the last version
     together: Counter[tuple[int, int]] = counter()  # by two class ids
     samples: Samples = field(default_factory=Samples)
+    pixel_notes: PixelNotes = field(default_factory=PixelNotes)
 
     @classmethod
     def of(cls, rows: pa.Table, plan: Plan) -> Self:
@@ -53,6 +55,7 @@ class ExampleTotals(Total):
             moved=count_true(pc.not_equal(rows["split"], rows["last_split"])),
             together=_together(owners, ids, plan) if plan.source.multi_label else Counter(),
             samples=Samples.of(rows, owners, ids, plan),
+            pixel_notes=PixelNotes.of(rows),
         )
         for split, part in rowlib.by_value(rows.select(["split", "order", "width", "height", "pixel_sums"]), "split"):
             cells = rowlib.value_counts(pa.array(order_cells(part, plan)))

@@ -3,6 +3,7 @@
 import numpy as np
 from PIL import Image
 
+from transforms.images.alpha import flatten
 from transforms.images.options import PixelOptions
 
 PACK_ROWS, PACK_BYTES = 2048, 24 << 20
@@ -13,12 +14,9 @@ def lossless_options(channels: int) -> PixelOptions:
     return PixelOptions(size=None, encoding="png", channels=1 if channels == 1 else 3)
 
 
-def without_alpha(pixels: np.ndarray, background: tuple[int, int, int]) -> np.ndarray:
-    """Returns contiguous pixels, with a fourth channel blended as it is for an image file."""
+def without_alpha(pixels: np.ndarray, background: tuple[int, int, int] | None) -> np.ndarray:
+    """Returns contiguous pixels. A fourth channel is blended over the background, or dropped if there is none."""
     pixels = np.ascontiguousarray(pixels)
     if pixels.shape[2] < 4:
         return pixels
-    image = Image.fromarray(pixels)
-    flat = Image.new("RGB", image.size, background)
-    flat.paste(image, mask=image)
-    return np.asarray(flat)
+    return np.asarray(flatten(Image.fromarray(pixels), background))

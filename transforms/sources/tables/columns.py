@@ -3,6 +3,7 @@
 from transforms.sources.tables import vocabulary
 from transforms.sources.tables.flags import looks_like_flag
 from transforms.sources.tables.grid import filled_cells, select_column
+from transforms.sources.tables.hints import column_flag, likely_labels
 from transforms.sources.tables.model import NONE, Grid, Row, TableError, TableOptions
 from transforms.sources.tables.vocabulary import is_image, is_metadata, is_named, is_number
 
@@ -26,7 +27,7 @@ def find_split(grid: Grid, rows: list[Row], options: TableOptions, taken: set[in
     if len(found) > 1 or (unnamed and not found):
         raise TableError(
             f"the splits could be in {grid.titles(found or unnamed)}, or that could be other data. "
-            f"Name the column with --split_column, or give --split_column {NONE}."
+            f"Give {column_flag('--split_column', grid, (found or unnamed)[0])} if so, or else --split_column {NONE}."
         )
     return found[0] if found else None
 
@@ -43,6 +44,8 @@ def find_labels(grid: Grid, rows: list[Row], taken: set[int]) -> tuple[list[int]
     empty = [at for at in candidates if not cells[at] and at not in named]
     filled = [at for at in candidates if at not in empty]
 
+    if not filled and len(empty) == len(free):  # A list of paths, perhaps with their splits.
+        return [], empty
     if len(filled) == 1:
         return filled, [] if named else empty
     if len(flags) > 1 and filled == flags:
@@ -60,10 +63,11 @@ def find_labels(grid: Grid, rows: list[Row], taken: set[int]) -> tuple[list[int]
             "Add one, or name it with --label_columns."
         )
     readings = f"the labels could be in any of the columns {grid.titles(filled)}"
-    remedy = f"Choose with --label_columns, as in --label_columns {grid.title(filled[0])}"
+    hints = [column_flag("--label_columns", grid, at) for at in likely_labels(grid, rows, filled)[:1]]
     if len(flags) > 1:
         readings += f", or the flags {grid.titles(flags)} together"
-        remedy += " or --label_columns " + ",".join(map(grid.title, flags[:12])) + ",..." * (len(flags) > 12)
+        hints.append(column_flag("--label_columns", grid, *flags))
+    remedy = "Choose with --label_columns" + (", as in " + " or ".join(hints) if hints else "")
     raise TableError(f"{readings}. {remedy}.{_hint_at_odd_flag(grid, rows, filled)}")
 
 

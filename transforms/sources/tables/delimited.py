@@ -29,7 +29,7 @@ def find_separator(lines: list[str], encoding: str) -> Format:
     spaced = Format("spaced", encoding, name_start=int(label_first))
     scores = {form: _score(lines, form) for form in forms}
     best = max(scores.values())
-    if _score(lines, spaced) > best:
+    if _score(lines, spaced) > best and not _has_spaces_in_folders(lines):
         return spaced
     winners = [form for form in forms if scores[form] == best]
     if best and len(winners) > 1:
@@ -38,6 +38,12 @@ def find_separator(lines: list[str], encoding: str) -> Format:
             f"Add a header, or a first line such as sep={winners[0].separator}"
         )
     return winners[0]
+
+
+def _has_spaces_in_folders(lines: list[str]) -> bool:
+    """Tells whether the lines are paths alone, such as `hot dog/1` beside `pie/2`."""
+    rows = [words for line in lines if (words := line.split())]
+    return any(len(words) == 1 for words in rows[1:]) and all("/" in words[-1] for words in rows[len(rows) > 2 :])
 
 
 def _score(lines: list[str], form: Format) -> int:

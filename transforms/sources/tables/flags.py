@@ -1,5 +1,6 @@
 """Reads labels that are given as flags: each class has a column, whose cells say yes or no."""
 
+import shlex
 import unicodedata
 from collections.abc import Sequence
 
@@ -62,9 +63,10 @@ class FlagReader:
         unexplained = value == "-1" and value not in self._given
         meaning = False if unexplained else self._given.get(value, _PLAIN.get(value))
         if meaning is None:
+            no, yes = (shlex.quote(f"{value}={flag}") for flag in "01")
+            flag = "--label_values" + ("=" if value.startswith("-") else " ")
             raise TableError(
-                f"{place} holds {shown}, which could mean no or yes. "
-                f"Correct it, or give --label_values {value}=0 or --label_values {value}=1."
+                f"{place} holds {shown}, which could mean no or yes. Correct it, or give {flag}{no} or {flag}{yes}."
             )
         if not meaning:
             self._first_no.setdefault(unexplained, f"{shown} ({place})")

@@ -123,6 +123,8 @@ def _fit_to_columns(row: RowPair, grid: Grid, fewest_cells: int) -> RowPair:
     """Pads or trims a row to the table's width, and refuses it if it is too short, too long or has no path."""
     line, cells = row
     width = len(grid.columns)
+    if grid.ragged:
+        width = max(width, len(cells))
     if len(cells) < fewest_cells or any(cells[width:]):
         raise TableError(
             f"line {line} has {len(cells)} cell(s) where the table has {width} columns: {some(cells, 8)}. "
@@ -162,7 +164,13 @@ def _find_header(rows: list[Row], options: TableOptions) -> tuple[list[str] | No
     """Returns the header, or None if there is none, and the rows from the first line of data on."""
     top = [cells for _, cells in rows[:_MOST_TITLE_ROWS]]
     image_at = next((at for at, cells in enumerate(top) if any(map(is_image, cells)) and not _is_comment(cells)), None)
-    asked = (options.path_column, options.split_column, options.group_column, *options.label_columns)
+    asked = (
+        options.path_column,
+        options.split_column,
+        options.group_column,
+        options.present_column,
+        *options.label_columns,
+    )
     named = {plain_name(name) for name in asked if name and not name.isdecimal()}
 
     def usual_names(cells: list[str]) -> int:
@@ -244,6 +252,8 @@ def _find_path(columns: tuple[str, ...], rows: list[Row], options: TableOptions)
     images = [at for at in every if _mostly_images(rows[:200], at)]
     local = [at for at in images if not filled_cells(rows, at)[0].startswith(("http://", "https://"))]
     found = [at for at in local if at in strong] or sorted({*strong, *local}) or weak or images
+    if not found and len(columns) == 1 and not is_named(columns[0], LABEL):
+        found = [0]
     if not found and len(columns) == 2 and not is_named(columns[0], LABEL):
         ids_first = _mostly_distinct(filled_cells(rows, 0)) and not _mostly_distinct(filled_cells(rows, 1))
         found = [0] if ids_first and columns[0] else []

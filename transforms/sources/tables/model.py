@@ -11,10 +11,11 @@ Opener = Callable[[], BinaryIO]
 RowPair = tuple[int, list[str]]
 """Holds the fields of a `Row`. Streams use plain pairs, which are cheaper to make by the million."""
 Rows = Generator[RowPair, None, None]
-LabelKind = Literal["single", "separated", "lists", "flags"]
+LabelKind = Literal["single", "separated", "lists", "choices", "cells", "flags", "none"]
 
 SAMPLE_ROWS = 5_000
 SAMPLE_CELLS = 1_000_000
+FEWEST_TO_JUDGE = 10  # Fewer labels than this may all differ by chance.
 NONE = "none"
 """Given to --label_separator, it takes each cell as one name. Given to --split_column, it says that there is none."""
 
@@ -40,6 +41,8 @@ class TableOptions:
     label_columns: tuple[str, ...] = ()
     label_separator: str | None = None
     label_values: str | None = None
+    merge_rows: bool = False
+    present_column: str | None = None
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,7 @@ class Grid:
     first_line: int
     path_column: int
     has_extensions: bool  # Whether names end in an image extension, which tells a footer from an id.
+    ragged: bool = False  # Whether a row may have any number of cells after its path, each with a label.
 
     def title(self, column: int) -> str:
         """Returns the name that selects a column on the command line, or its 1-based number if no name does."""
@@ -91,10 +95,19 @@ class Table:
     group: int | None
     fewest_cells: int  # A shorter row may have lost a cell from its middle.
     assumed_empty: tuple[int, ...]  # Had these held values in the sample, they would have been candidate labels.
+    present: int | None = None  # A row whose cell here says no has no labels.
+    sample_has_own_classes: bool = False  # Whether nearly all the label cells of the first rows differ.
+    own_class_remedy: str = ""  # What to tell the user if the whole table gives each image its own class.
+
+    @property
+    def has_labels(self) -> bool:
+        """Tells a label table from a list of paths, whose rows have null labels."""
+        return self.label_kind != "none"
 
     @property
     def multi_label(self) -> bool:
-        return self.label_kind != "single"
+        adds_up = self.options.merge_rows or self.present is not None
+        return self.has_labels and (self.label_kind != "single" or adds_up)
 
     @property
     def flag_classes(self) -> tuple[str, ...]:
@@ -108,6 +121,9 @@ class Table:
             "single": "one class name a row",
             "separated": f"class names separated by {self.options.label_separator!r}",
             "lists": "a list of class names a row",
+            "choices": "a class name or a JSON object of choices a row",
+            "cells": "a class name in each cell",
+            "none": "none, it only lists images",
             "flags": f"{len(self.labels)} flags a row",
         }[self.label_kind]
         sheet = f" of sheet {self.format.sheet!r}" if self.format.sheet else ""
@@ -116,12 +132,14 @@ class Table:
         lines = [
             f"label table: {self.name} (data from line {grid.first_line}{sheet}{header}{encoding})",
             f"path column: {grid.title(grid.path_column)!r}",
-            f"label column{'s' * (len(self.labels) > 1)}: {grid.titles(self.labels)} ({meaning})",
+            f"label column{'s' * (len(self.labels) > 1)}: {grid.titles(self.labels)} ({meaning})"
+            if self.has_labels
+            else f"label column: {meaning}",
         ]
-        for role, column in (("split", self.split), ("group", self.group)):
+        for role, column in (("split", self.split), ("group", self.group), ("present", self.present)):
             if column is not None:
                 lines.append(f"{role} column: {grid.title(column)!r}")
-        used = {grid.path_column, self.split, self.group, *self.labels}
+        used = {grid.path_column, self.split, self.group, self.present, *self.labels}
         if unused := [column for column in range(len(grid.columns)) if column not in used]:
             lines.append(f"unused columns: {grid.titles(unused)}")
         return lines

@@ -6,8 +6,9 @@ import re
 import unicodedata
 from collections import Counter
 
+from transforms.sources.tables.hints import column_flag
 from transforms.sources.tables.model import NONE, LabelKind, Table, TableError, TableOptions
-from transforms.sources.tables.vocabulary import PLURAL_LABEL, is_named
+from transforms.sources.tables.vocabulary import CHOICE, LABEL, PLURAL_LABEL, is_named
 
 _MOST_REMEMBERED = 200_000
 _SPELLED_OUT = {"space": " ", "tab": "\t", "\\t": "\t", "comma": ","}
@@ -27,11 +28,30 @@ def find_kind(cells: list[str], options: TableOptions) -> LabelKind:
     lists = any(map(_is_list, cells))
     if lists and separator is not None:
         raise TableError("--label_separator cannot apply, because the label cells are lists. Leave it out.")
+    if any(_choices(cell) is not None for cell in cells):
+        return "choices"
     return "lists" if lists else "single" if separator is None else "separated"
 
 
 def _is_list(cell: str) -> bool:
     return cell in ("()", "set()") or _LIST.fullmatch(cell) is not None
+
+
+def _choices(cell: str) -> list[str] | None:
+    """Returns the names in a cell such as {"choices": ["cat", "dog"]}, or None if it is anything else."""
+    if not cell.startswith(("{", "[{")):
+        return None
+    try:
+        value = json.loads(cell) if '"' in cell[:3] or "'" not in cell[:3] else ast.literal_eval(cell)
+    except (ValueError, SyntaxError, TypeError):
+        return None
+    if isinstance(value, list) and len(value) == 1:
+        value = value[0]
+    if not isinstance(value, dict) or len(value) != 1:
+        return None
+    [(key, names)] = value.items()
+    is_names = isinstance(names, list) and all(isinstance(name, str) for name in names)
+    return names if is_names and is_named(str(key), CHOICE, LABEL) else None
 
 
 def _list_items(cell: str) -> list[str] | None:
@@ -71,8 +91,11 @@ class NameReader:
         self._title = table.grid.title(self._column)
         separator = table.options.label_separator or ""
         self._separator = _SPELLED_OUT.get(separator, separator)
-        self._as_typed = separator == NONE or (table.multi_label and bool(table.options.label_columns))
-        self._override = f"--label_columns {self._title}" if table.multi_label else f"--label_separator {NONE}"
+        several = self._kind != "single"
+        self._as_typed = separator == NONE or (several and bool(table.options.label_columns))
+        naming = column_flag("--label_columns", table.grid, *table.labels)
+        self._override = naming if several else f"--label_separator {NONE}"
+        self._columns, self._ragged, self._multi_label = table.labels, table.grid.ragged, table.multi_label
         self._parsed: dict[str, list[str] | None] = {"": [] if table.multi_label else None}
         self._first_line: dict[str, int] = {}
         self._spelling: dict[str, str] = {}
@@ -80,7 +103,12 @@ class NameReader:
 
     def read(self, line: int, cells: list[str]) -> list[str] | None:
         """Returns the row's sorted class names, or None if the row of a single-label table has no label."""
-        cell = cells[self._column]
+        if self._kind != "cells":
+            return self._read_cell(line, cells[self._column])
+        own = cells[self._column :] if self._ragged else [cells[at] for at in self._columns]
+        return sorted({name for cell in own for name in self._read_cell(line, cell) or ()})
+
+    def _read_cell(self, line: int, cell: str) -> list[str] | None:
         if cell in self._parsed:
             return self._parsed[cell]
         names = sorted({unicodedata.normalize("NFC", part.strip()) for part in self._parts(cell, line)} - {""})
@@ -93,7 +121,7 @@ class NameReader:
 
     def check(self) -> None:
         """Raises if the names read so far look like several names each."""
-        if self._as_typed or self._kind == "lists" or len(self._first_line) == self._checked:
+        if self._as_typed or self._kind in ("lists", "choices", "cells") or len(self._first_line) == self._checked:
             return
         self._checked = len(self._first_line)
         for separator in "|;,+/ " if self._kind == "single" else "|;,":
@@ -104,11 +132,19 @@ class NameReader:
                 )
 
     def _parts(self, cell: str, line: int) -> list[str]:
-        if self._kind == "single" and (self._as_typed or not _is_list(cell)):
+        if self._kind == "single" and self._as_typed:
             return [cell]
+        if self._kind in ("single", "choices", "cells") and not _is_list(cell):
+            return [cell]
+        if (choices := _choices(cell)) is not None:
+            if not self._multi_label:
+                raise TableError(
+                    f"line {line} is the first with several choices. Give --merge_rows to read the table as multi-label."
+                )
+            return choices
         if self._kind == "separated" and not _is_list(cell):
             return cell.split(None if self._separator == " " else self._separator)
-        items = _list_items(cell) if self._kind == "lists" else None
+        items = _list_items(cell) if self._kind in ("lists", "choices") else None
         if items is None:
             raise TableError(
                 f"column {self._title!r} mixes lists of names with other text, such as {cell[:80]!r} at line {line}. "

@@ -2,17 +2,20 @@
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
 
 import pyarrow as pa
 
 from transforms.errors import ImageShardsError, InputError, some
+from transforms.sources.tables import hints, ragged
 from transforms.sources.tables.columns import find_labels, find_split
 from transforms.sources.tables.flags import FlagReader, parse_label_values
 from transforms.sources.tables.formats import find_formats, open_rows
 from transforms.sources.tables.grid import data_rows, filled_cells, find_grid, select_column
 from transforms.sources.tables.model import (
+    NONE,
     SAMPLE_CELLS,
     SAMPLE_ROWS,
     Format,
@@ -54,7 +57,8 @@ def inspect_table(open_file: Opener, name: str, options: TableOptions) -> Table:
     with _as_input_error(name):
         parse_label_values(options.label_values)
         sheet = _find_sheet(open_file, options)
-        table = _assign_columns(name, options, sheet.format, sheet.grid, sheet.sample)
+        grid = ragged.widen_if_ragged(sheet.grid, sheet.format, sheet.sample, options)
+        table = _assign_columns(name, options, sheet.format, grid, sheet.sample)
         for _ in _batches(iter(sheet.sample), table):  # Faults in the sample then show in --preview too.
             pass
         return table
@@ -114,6 +118,8 @@ def _find_sheet(open_file: Opener, options: TableOptions) -> _Sheet:
                 if any(is_image(cell) for _, cells in sample for cell in cells):
                     raise fault from error
                 faults.append(fault)
+    # A lone column of plain text is a list of stems only if no other sheet lists images. Otherwise it is a note.
+    found = [sheet for sheet in found if len(sheet.grid.columns) > 1 or sheet.grid.has_extensions] or found
     if len(found) > 1:
         sheets = some(sheet.format.sheet for sheet in found)
         raise TableError(f"the labels could be in any of the sheets {sheets}. Save the right one alone, or join them.")
@@ -131,27 +137,61 @@ def _assign_columns(name: str, options: TableOptions, form: Format, grid: Grid, 
     group = (
         None if options.group_column is None else select_column(grid.columns, options.group_column, "--group_column")
     )
-    taken = {grid.path_column, *labels} | ({group} if group is not None else set())
+    present = None
+    if options.present_column is not None and (options.present_column != NONE or NONE in grid.columns):
+        present = select_column(grid.columns, options.present_column, "--present_column")
+    if grid.ragged:
+        labels = list(range(grid.path_column + 1, len(grid.columns)))
+    taken = {at for at in (grid.path_column, *labels, group, present) if at is not None}
     split = find_split(grid, rows, options, taken)
-    roles = [grid.path_column, *labels] + ([split] if split is not None else [])
+    roles = [at for at in (grid.path_column, *labels, split, present) if at is not None]
     if twice := [column for column in roles if roles.count(column) > 1]:
         raise TableError(
             f"column {grid.title(twice[0])!r} is used twice. "
-            "Give --path_column, --label_columns and --split_column different columns."
+            "Give --path_column, --label_columns, --split_column and --present_column different columns."
         )
     assumed_empty: list[int] = []
+    labels = labels or ragged.numbered_labels(grid, rows, {*taken, *roles})
     if not labels:
         labels, assumed_empty = find_labels(grid, rows, {*taken, *roles})
     # A spreadsheet stores no trailing blanks. In text, only unused and mostly blank columns may be left off.
     needed = [at for at in range(len(grid.columns)) if 2 * len(filled_cells(rows, at)) >= len(rows)]
     fewest_cells = 1 if form.kind == "xlsx" else 1 + max(*needed, *taken, *roles, *labels)
     kind = _label_kind(grid, labels, rows, options)
-    return Table(name, options, form, grid, kind, tuple(labels), split, group, fewest_cells, tuple(assumed_empty))
+    if kind == "cells":
+        fewest_cells = min(fewest_cells, 1 + max({*taken, *roles} - set(labels)))
+    table = Table(
+        name, options, form, grid, kind, tuple(labels), split, group, fewest_cells, tuple(assumed_empty), present
+    )
+    return table if kind in ("flags", "none") else _judge_names(table, rows, {*taken, *roles, *labels})
+
+
+def _judge_names(table: Table, rows: list[Row], taken: set[int]) -> Table:
+    """Refuses class names that the options would plainly misread, and notes what else would read the table."""
+    grid, options, column = table.grid, table.options, table.labels[0]
+    cells = filled_cells(rows, column)
+    remedy = hints.own_class_remedy(grid, rows, column, taken)
+    all_differ = hints.nearly_all_differ(cells)
+    if all_differ and not options.label_columns and hints.holds_boxes(cells):
+        raise TableError(f"column {grid.title(column)!r} gives nearly every image its own class. {remedy}")
+    if not options.merge_rows and table.present is None and hints.has_row_for_each_label(grid, rows, column):
+        raise TableError(
+            "most images have several rows with different labels. "
+            f"If they add up, give {hints.merging_flags(grid, rows, taken)}."
+        )
+    if options.merge_rows and options.present_column is None and (unused := hints.presence_columns(grid, rows, taken)):
+        raise TableError(
+            f"column {grid.title(unused[0])!r} could say whether a row's label applies. "
+            f"Give {hints.column_flag('--present_column', grid, unused[0])} if so, or else --present_column {NONE}."
+        )
+    return replace(table, sample_has_own_classes=all_differ, own_class_remedy=remedy)
 
 
 def _label_kind(grid: Grid, labels: list[int], rows: list[Row], options: TableOptions) -> LabelKind:
+    if not labels:
+        return "none"
     if len(labels) == 1:
-        if options.label_values is not None:
+        if options.label_values is not None and options.present_column in (None, NONE):
             raise TableError(
                 f"--label_values explains several columns of flags, but the labels are the one column "
                 f"{grid.title(labels[0])!r}. Leave it out, or name the flags with --label_columns."
@@ -162,6 +202,8 @@ def _label_kind(grid: Grid, labels: list[int], rows: list[Row], options: TableOp
             f"--label_separator cannot apply to the flags {grid.titles(labels)}. "
             "Leave it out, or name one column of class names with --label_columns."
         )
+    if options.label_values is None and ragged.holds_a_name_each(rows, labels):
+        return "cells"
     classes = [grid.columns[column] for column in labels]
     if "" in classes or len(set(classes)) < len(classes):
         raise TableError(f"each flag column needs a name of its own, but they are {some(classes, 12)}. Rename them.")
@@ -170,11 +212,14 @@ def _label_kind(grid: Grid, labels: list[int], rows: list[Row], options: TableOp
 
 def _batches(rows: Iterator[RowPair], table: Table) -> Iterator[pa.Table]:
     """Turns rows of cells into Arrow tables of `SCHEMA`, leaving out the rows that describe no image."""
-    reader = (
-        FlagReader(table.flag_classes, table.labels, table.options.label_values)
-        if table.label_kind == "flags"
-        else NameReader(table)
-    )
+    reader: FlagReader | NameReader | None = None
+    if table.label_kind == "flags":
+        reader = FlagReader(table.flag_classes, table.labels, table.options.label_values)
+    elif table.has_labels:
+        reader = NameReader(table)
+    presence = None
+    if table.present is not None:
+        presence = FlagReader([table.grid.title(table.present)], [table.present], table.options.label_values)
     data = data_rows(rows, table.grid, table.fewest_cells)
     path, split, group = table.grid.path_column, table.split, table.group
     while True:
@@ -183,15 +228,17 @@ def _batches(rows: Iterator[RowPair], table: Table) -> Iterator[pa.Table]:
             for column in table.assumed_empty:
                 if cells[column]:
                     raise TableError(
-                        f"the labels could be in {table.grid.titles(table.labels)} or in "
+                        f"the labels could be in {table.grid.titles(table.labels) or 'no column'} or in "
                         f"{table.grid.title(column)!r}, whose values start at line {line}. Choose with --label_columns."
                     )
             names.append(cells[path])
-            labels.append(reader.read(line, cells))
+            found = reader.read(line, cells) if reader else None
+            labels.append([] if found and presence and not presence.read(line, cells) else found)
             splits.append(None if split is None else cells[split])
             groups.append(None if group is None else cells[group] or None)
             lines.append(line)
         if not names:
             return
-        reader.check()
+        if reader:
+            reader.check()
         yield pa.table([names, labels, splits, groups, lines], schema=SCHEMA)

@@ -31,6 +31,8 @@ def as_text(value: object) -> str:
     if isinstance(value, list):
         items = [item if isinstance(item, list | dict | tuple) else as_text(item) for item in value]
         return json.dumps(items, ensure_ascii=False, default=str)
+    if isinstance(value, dict):
+        return json.dumps(value, ensure_ascii=False, default=str)
     return str(value)
 
 

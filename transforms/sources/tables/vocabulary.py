@@ -18,7 +18,13 @@ LABEL_LIKE = re.compile(r".*(?:label|class|categor).*|species|breeds?|genres?|di
 PLURAL_LABEL = re.compile(".*(?:labels|tags|classes|categories|genres|ids)")
 SPLIT = re.compile("(?:data|dataset)?split(?:name)?|partition")
 WEAK_SPLIT = re.compile("set|subset|dataset|usage|phase|stage|mode|fold|traintest")
-SPLIT_VALUE = re.compile("train(?:ing)?|val(?:id(?:ation)?)?|eval|dev|(?:public|private)?test(?:ing)?|extra")
+SPLIT_VALUE = re.compile("train(?:ing)?|val(?:id(?:ation)?)?|eval|dev|(?:public|private)?test(?:ing)?|extra|unassigned")
+CHOICE = re.compile("choices?|sentiment")
+PRESENT = re.compile("confidence|(?:is)?(?:present|positive)|presence|applies|exists|verified|value|vote|answer")
+MEASURE = re.compile(
+    "(?:b?box)?(?:[xy][0-4]?|[xy]?(?:min|max|cent(?:er|re))[xy]?|c[xy]|w|h|left|top|right|bottom)|roi[xy][12]"
+    "|.*(?:width|height|weight|length|area|score)|age|year|(?:lead|start|end)time|duration|count|price|angle"
+)
 INDEX = re.compile(r"|unnamed\d+|index|idx|indexlevel\d+|row|rowid|no|nr")
 _METADATA = re.compile(
     "(?:image|img|file|original)?(?:width|height|size|bytes|channels|depth|format)|w|h|[xy](?:min|max|1|2)|bbox"
@@ -42,6 +48,11 @@ def is_named(name: str, *patterns: re.Pattern[str]) -> bool:
 def is_metadata(name: str) -> bool:
     """Tells whether a column's name says that it holds something other than classes."""
     return is_named(name, _METADATA, PATH) or (is_named(name, WEAK_PATH) and plain_name(name) != "name")
+
+
+def is_id(name: str) -> bool:
+    """Tells whether a name ends in the word "id", as `annotation_id` and `PatientID` do and `orchid` does not."""
+    return re.search(r"[\W_](?i:id)$|[a-z]I[Dd]$", name) is not None and not is_named(name, LABEL, LABEL_LIKE)
 
 
 def is_image(cell: str) -> bool:

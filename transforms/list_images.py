@@ -8,7 +8,8 @@ import pyarrow as pa
 
 from transforms.label_images import label_images
 from transforms.sources.base import Source
-from transforms.wiring import Stage, compact
+from transforms.sources.several import Member, SeveralSources
+from transforms.wiring import Stage, compact, singleton
 
 
 class ListImages(Stage):
@@ -20,7 +21,29 @@ class ListImages(Stage):
 
     def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection:
         source, start = self._source, begin | beam.Impulse()
-        return label_images(start, _list(start, source), source)
+        rows = _list_each(begin, source) if isinstance(source, SeveralSources) else _list(start, source)
+        return label_images(start, rows, source)
+
+
+def _list_each(begin: beam.pvalue.PBegin, source: SeveralSources) -> beam.PCollection:
+    listed = [begin | f"Input{member.number}" >> _ListMember(member) for member in source.members]
+    return compact(listed | "JoinInputs" >> beam.Flatten())
+
+
+class _ListMember(Stage):
+    """Lists one of several inputs as if it were alone, and then gives its rows their place in the whole."""
+
+    def __init__(self, member: Member) -> None:
+        super().__init__()
+        self._member = member
+
+    def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection:
+        member, rows = self._member, begin | ListImages(self._member.source)
+        has_splits: Any = True
+        if member.split:
+            shown = rows | beam.Map(member.shows_splits) | beam.CombineGlobally(any).without_defaults()
+            has_splits = singleton(shown, False)
+        return compact(rows | beam.Map(member.joined, has_splits))
 
 
 def _list(start: beam.PCollection, source: Source) -> beam.PCollection:

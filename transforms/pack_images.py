@@ -10,8 +10,9 @@ from transforms.core import rows as rowlib
 from transforms.packs import cutting, packing
 from transforms.planning.plan import Plan
 from transforms.sources.base import Source
+from transforms.sources.several import SeveralSources
 from transforms.versions import last_version, memory
-from transforms.wiring import GroupRows, Redistribute, Stage, offloaded, singleton
+from transforms.wiring import GroupRows, Redistribute, Stage, compact, offloaded, singleton
 from transforms.wiring.history import history_of
 
 
@@ -33,17 +34,36 @@ class PackImages(Stage):
     def expand(self, listed: beam.PCollection) -> Packed:
         plan = singleton(self._plan)
         rows = listed | beam.FlatMap(cutting.in_shuffle, plan)
-        if self._source.lists_packs:
-            keyed = rows | "KeepRanges" >> beam.Map(lambda batch: (batch["key"][0].as_py(), batch))
+        source = self._source
+        if isinstance(source, SeveralSources) and any(member.source.lists_packs for member in source.members):
+            parted = rows | beam.FlatMap(_part, source).with_outputs("ranges", main="files")
+            packs = _keep_ranges(compact(parted.ranges)), self._regroup(compact(parted.files))
+            keyed = packs | beam.Flatten().with_output_types(tuple[Any, Any])
         else:
-            inputs: tuple[beam.PCollection, ...] = (rows,) if self._earlier is None else (rows, self._earlier)
-            if self._earlier is not None and (history := history_of(self._plan)):
-                inputs += (history.images,)
-            keyed = inputs | GroupRows(cutting.order_cells, plan) | "CutPacks" >> beam.FlatMap(_cut, plan)
+            keyed = _keep_ranges(rows) if source.lists_packs else self._regroup(rows)
         decoded = (
             keyed | Redistribute() | "Decode" >> beam.ParDo(_Decode(), plan).with_outputs("rejected", main="images")
         )
         return Packed(decoded.images, decoded.rejected)
+
+    def _regroup(self, rows: beam.PCollection) -> beam.PCollection:
+        plan = singleton(self._plan)
+        inputs: tuple[beam.PCollection, ...] = (rows,) if self._earlier is None else (rows, self._earlier)
+        if self._earlier is not None and (history := history_of(self._plan)):
+            inputs += (history.images,)
+        return inputs | GroupRows(cutting.order_cells, plan) | "CutPacks" >> beam.FlatMap(_cut, plan)
+
+
+def _keep_ranges(rows: beam.PCollection) -> beam.PCollection:
+    return rows | "KeepRanges" >> beam.Map(lambda batch: (batch["key"][0].as_py(), batch))
+
+
+def _part(rows: pa.Table, source: SeveralSources) -> Iterator[Any]:
+    in_ranges = source.in_ranges(rows)
+    if in_ranges.any():
+        yield beam.pvalue.TaggedOutput("ranges", rows.filter(in_ranges))
+    if not in_ranges.all():
+        yield rows.filter(~in_ranges)
 
 
 def _cut(cell: tuple[Any, ...], plan: Plan) -> Iterator[tuple[Any, pa.Table]]:

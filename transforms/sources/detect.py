@@ -8,15 +8,20 @@ from transforms.errors import InputError, JobError
 from transforms.sources.base import Source
 from transforms.sources.classes import asked_classes
 from transforms.sources.labelling import with_labels
+from transforms.sources.open_several import open_several
 from transforms.sources.opening import open_input
+from transforms.sources.several import roots_of
 
 
 def open_source(config: BuildConfig) -> Source:
     """Looks at the input briefly, without listing it all. Raises `InputError` if it cannot be used."""
     try:
         classes = asked_classes(config.classes)
-        source = with_labels(open_input(config.inputs[0], config, classes), config)
-        billing = storage.bill(config.billing_project, [source.root, *config.label_tables])
+        if len(config.inputs) > 1:
+            source = open_several(config, classes)
+        else:
+            source = with_labels(open_input(config.inputs[0], config, classes), config)
+        billing = storage.bill(config.billing_project, [*roots_of(source), *config.label_tables])
         return replace(source, classes=classes or source.classes, billing=billing)
     except JobError as error:
         raise InputError(str(error)) from None

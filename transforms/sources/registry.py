@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from transforms.sources.base import Source
-from transforms.sources.containers import built, cifar, idx, npz, record_files, svhn, tfds, tfrecords
+from transforms.sources.containers import built, cifar, idx, npz, parquet, record_files, svhn, tfds, tfrecords
 from transforms.sources.containers.blobs import File
 from transforms.sources.containers.request import Request
 
@@ -35,4 +35,5 @@ FORMATS = (
     Format("SVHN", svhn.recognises, svhn.open_svhn, is_set=True, recognises_alone=svhn.is_matlab),
     Format("TFRecords", record_files.recognises, tfrecords.open_tfrecords, sniffs=record_files.as_records),
     Format("NumPy arrays", npz.recognises, npz.open_npz),
+    Format("Parquet", parquet.recognises, parquet.open_parquet, recognises_alone=parquet.is_parquet),
 )

@@ -13,7 +13,7 @@ from transforms.images.options import Rejected
 Features = Mapping[str, Any]  # of tf.train.Feature
 
 NO_LABEL = "none"
-_IMAGES = "image image/encoded image_raw image/raw image_bytes image_data img img_raw encoded".split()
+USUAL_IMAGES = "image image/encoded image_raw image/raw image_bytes image_data img img_raw encoded".split()
 _LABELS = "label labels image/class/label image/label class class_id class_label fine_label target y".split()
 _MAYBE_LABEL = "label|class|categor|target|tag|species|digit|annotation"
 _TEXT_LABELS = "image/class/text class_name label_name label_text".split()
@@ -61,7 +61,7 @@ def choose_image(sample: Sequence[Features], asked: str | None, path: str) -> st
             raise InputError(f"--image_feature {asked} is not among the bytes features of {path}: {some(held, 20)}.")
         return asked
     encoded = [name for name in held if any(is_encoded(image_bytes(features, name)) for features in sample)]
-    found = [name for name in held if name in _IMAGES] or encoded
+    found = [name for name in held if name in USUAL_IMAGES] or encoded
     if len(found) > 1:
         raise InputError(f"{path} has images in {some(found)}. Choose one with --image_feature.")
     if not found:

@@ -1,0 +1,97 @@
+"""The source that makes one dataset of several inputs. Each lists and reads its own images."""
+
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from transforms.core import rows as rowlib
+from transforms.core.rows import TRAIN
+from transforms.sources.base import Source
+from transforms.sources.containers.request import split_in
+from transforms.sources.files import encode_key
+
+_TAG = struct.Struct("<II")  # starts each locator: the input's number, and the length of what its key was given
+
+
+@dataclass(frozen=True)
+class Member:
+    """One of the inputs."""
+
+    number: int
+    name: str  # its keys start with this
+    source: Source
+    is_file: bool = False  # its own keys start with its name already
+    split: str | None = None  # what its name says, which holds if it has no splits of its own
+
+    def shows_splits(self, listed: pa.Table) -> bool:
+        """Says whether these rows, as the input itself listed them, have a split other than by default."""
+        rows = rowlib.usable(listed)
+        if set(rowlib.value_counts(rows["split"])) - {TRAIN}:
+            return True
+        keys = map(rowlib.text, rows["key"].to_pylist())
+        if self.source.labels_itself:
+            return any(split_in(key) for key in keys)
+        tops = (key.partition("/")[0] for key in keys)
+        classes = rows["labels"].to_pylist()
+        return any(top.lower() == TRAIN and labels != [top] for top, labels in zip(tops, classes, strict=True))
+
+    def joined(self, listed: pa.Table, has_splits: bool) -> pa.Table:
+        """Returns the input's rows as the whole dataset knows them."""
+        name, keys = encode_key(self.name), listed["key"].to_pylist()
+        starts = [b"" if self.is_file and key.startswith(name) else name + b"/" for key in keys]
+        locators = zip(starts, listed["locator"].to_pylist(), strict=True)
+        rows = rowlib.with_columns(
+            listed,
+            key=[start + key for start, key in zip(starts, keys, strict=True)],
+            locator=[_TAG.pack(self.number, len(start)) + (locator or b"") for start, locator in locators],
+        )
+        return rowlib.with_columns(rows, split=self.split) if self.split and not has_splits else rows
+
+
+@dataclass(frozen=True, kw_only=True)
+class SeveralSources(Source):
+    """Has no root, and nothing of its own to scan: `ListImages` lists each member, and joins their rows."""
+
+    members: tuple[Member, ...]
+
+    def scan_budgets(self) -> tuple[int | None, ...]:
+        return (None,)
+
+    def scan(self, task: Any, budget: int | None) -> Iterator[Any]:
+        return iter(())
+
+    def in_ranges(self, rows: pa.Table) -> np.ndarray:
+        """Returns whether each row is of an input that lists its own packs."""
+        numbers = [member.number for member in self.members if member.source.lists_packs]
+        return np.isin([_TAG.unpack_from(tag)[0] if tag else -1 for tag in rows["locator"].to_pylist()], numbers)
+
+    def read(self, rows: pa.Table) -> Iterator[bytes | np.ndarray]:
+        locators = rows["locator"].to_pylist()
+        numbers, lengths = zip(*map(_TAG.unpack_from, locators), strict=True)
+        own = rowlib.with_columns(
+            rows,
+            key=[key[length:] for key, length in zip(rows["key"].to_pylist(), lengths, strict=True)],
+            locator=[locator[_TAG.size :] or None for locator in locators],
+        )
+        parts = rowlib.by_cell(own, np.array(numbers))
+        readers = {number: iter(self.members[number].source.read(part)) for number, part in parts}
+        return (next(readers[number]) for number in numbers)
+
+    def bytes_if_few(self) -> int | None:
+        sizes = [member.source.bytes_if_few() for member in self.members]
+        return None if None in sizes else sum(filter(None, sizes))
+
+    def describe(self) -> list[str]:
+        lines = []
+        for member in self.members:
+            lines += [f"Input {member.name}: {member.source.root}", *(f"  {line}" for line in member.source.describe())]
+        return lines + super().describe()
+
+
+def roots_of(source: Source) -> list[str]:
+    """Returns the root of each input that a source reads."""
+    return [member.source.root for member in source.members] if isinstance(source, SeveralSources) else [source.root]

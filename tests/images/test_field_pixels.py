@@ -153,9 +153,17 @@ def one_tag_profile(kind_and_spaces, name, body):
 
 
 LINEAR_GREY = one_tag_profile(b"mntrGRAYXYZ ", b"kTRC", b"curv" + bytes(8))
-# Every mix of inks has a lightness of 50, which is the grey 119 in sRGB.
+# Cyan alone darkens, from white to black. Half of it gives a lightness of 50, which is 119 in sRGB.
 _RAMP, _IDENTITY = bytes(range(256)), struct.pack(">9i", *(65536 * np.eye(3, dtype=int)).flat)
-_TABLE = b"mft1" + bytes(4) + bytes([4, 3, 2, 0]) + _IDENTITY + _RAMP * 4 + bytes([128] * 48) + _RAMP * 3
+_TABLE = (
+    b"mft1"
+    + bytes(4)
+    + bytes([4, 3, 2, 0])
+    + _IDENTITY
+    + _RAMP * 4
+    + bytes([255, 128, 128] * 8 + [0, 128, 128] * 8)
+    + _RAMP * 3
+)
 GREY_INKS = one_tag_profile(b"prtrCMYKLab ", b"A2B0", _TABLE)
 
 
@@ -164,8 +172,8 @@ GREY_INKS = one_tag_profile(b"prtrCMYKLab ", b"A2B0", _TABLE)
     [
         ("L", 128, "JPEG", LINEAR_GREY, 188),
         ("LA", (128, 255), "PNG", LINEAR_GREY, 188),
-        ("CMYK", (200, 0, 0, 0), "JPEG", GREY_INKS, 119),
-        ("CMYK", (200, 0, 0, 0), "TIFF", GREY_INKS, 119),
+        ("CMYK", (127, 0, 0, 0), "JPEG", GREY_INKS, 119),
+        ("CMYK", (127, 0, 0, 0), "TIFF", GREY_INKS, 119),
     ],
 )
 def test_grey_and_cmyk_profiles(mode, colour, kind, profile, level):

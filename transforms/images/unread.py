@@ -24,7 +24,7 @@ _BY_CONTENT = (
     (rb"II\*\0....CR\x02|....ftypcrx |FUJIFILMCCD-RAW|IIR[OS]|MMOR|IIU\0|II\x1a\0\0\0HEAPCCDR|FOVb", _RAW),
 )
 _PHOTOMETRIC, _SAMPLES_PER_PIXEL, _DNG_VERSION = 262, 277, 50706
-_BANDS_READ = {0: 1, 1: 1, 2: 4}  # by photometric interpretation: grey of either polarity, and RGB
+_BANDS_READ: dict[object, int] = {0: 1, 1: 1, 2: 4}  # by photometric interpretation: grey of either polarity, and RGB
 
 
 def describe(data: bytes) -> str | None:
@@ -36,7 +36,7 @@ def describe(data: bytes) -> str | None:
     if _DNG_VERSION in tags:
         return f"it is {_RAW}"
     bands = tags.get(_SAMPLES_PER_PIXEL)
-    if isinstance(bands, int) and bands > _BANDS_READ.get(tags.get(_PHOTOMETRIC), 4):  # type: ignore[arg-type]
+    if isinstance(bands, int) and bands > _BANDS_READ.get(tags.get(_PHOTOMETRIC), 4):
         return (
             f"it is a TIFF with {bands} bands, and only grey or RGB can be used. "
             "Save the bands that you want as such, as with `gdal_translate -b 1 -b 2 -b 3 -co PHOTOMETRIC=RGB`"

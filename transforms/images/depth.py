@@ -29,7 +29,7 @@ def read_as(image: Any, mode: str) -> Image.Image:
     image.tile = [
         tile._replace(args=(mode, *tile.args[1:]) if isinstance(tile.args, tuple) else mode) for tile in image.tile
     ]
-    return image  # type: ignore[no-any-return]
+    return image  # type: ignore[no-any-return, unused-ignore]
 
 
 def eight_bit(image: Image.Image, reopen: Reopen, pixel_range: tuple[float, float] | None, notes: Notes) -> Image.Image:

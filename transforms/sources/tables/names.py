@@ -139,7 +139,7 @@ class NameReader:
         if (choices := _choices(cell)) is not None:
             if not self._multi_label:
                 raise TableError(
-                    f"line {line} is the first with several choices. Give --merge_rows to read the table as multi-label."
+                    f"line {line} is the first with several choices. Give --merge_rows to read it as multi-label."
                 )
             return choices
         if self._kind == "separated" and not _is_list(cell):

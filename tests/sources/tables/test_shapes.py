@@ -67,3 +67,7 @@ def test_a_row_that_says_no_has_no_labels():
 )
 def test_lookalikes_are_refused(data, word):
     assert_refused(data, [word])
+
+
+def test_a_present_column_needs_labels():
+    assert_refused("ImageID,Confidence\na,1\n", ["no labels"], merge_rows=True, present_column="Confidence")

@@ -189,6 +189,8 @@ def _judge_names(table: Table, rows: list[Row], taken: set[int]) -> Table:
 
 def _label_kind(grid: Grid, labels: list[int], rows: list[Row], options: TableOptions) -> LabelKind:
     if not labels:
+        if options.present_column not in (None, NONE):
+            raise TableError("it has no labels for --present_column to apply to. Add a column of them.")
         return "none"
     if len(labels) == 1:
         if options.label_values is not None and options.present_column in (None, NONE):

@@ -19,6 +19,7 @@ from beam_jobs.runners.remote import job_paths, our_code_staged, require_remote,
 from transforms import storage
 from transforms.errors import InputError, JobError, recover
 from transforms.sources.base import Source
+from transforms.sources.several import roots_of
 from transforms.storage.gcs import LOG_IN
 
 _REQUIRED = {"project": "PROJECT_ID", "region": "us-central1", "temp_location": "gs://BUCKET/temp"}
@@ -58,7 +59,7 @@ class Dataflow:
     def run(self, construct: Callable[[beam.Pipeline], Any], source: Source | None = None) -> bool:
         cloud, options = self._cloud, self._options
         if source:
-            require_remote({"The TFDS_DATA_DIR folder": source.root}, "Dataflow")
+            require_remote([("The TFDS_DATA_DIR folder", root) for root in roots_of(source)], "Dataflow")
         result = self._submit(construct)
         if options.view_as(views.TestOptions).dry_run:
             say("The options are valid and the graph is built. Nothing was submitted.")

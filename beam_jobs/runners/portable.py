@@ -18,6 +18,7 @@ from transforms import storage
 from transforms.core import context
 from transforms.errors import InputError, JobError, recover
 from transforms.sources.base import Source
+from transforms.sources.several import roots_of
 
 _CONTAINERS = "workers in containers"
 _NO_CONTAINERS = "Use a gs:// path, or add --environment_type LOOPBACK if the engine runs on this machine."
@@ -55,7 +56,9 @@ class Portable:
 
     def run(self, construct: Callable[[beam.Pipeline], Any], source: Source | None = None) -> bool:
         if source and self._in_containers:
-            require_remote({"The TFDS_DATA_DIR folder": source.root}, _CONTAINERS, _NO_CONTAINERS)
+            require_remote(
+                [("The TFDS_DATA_DIR folder", root) for root in roots_of(source)], _CONTAINERS, _NO_CONTAINERS
+            )
         with ExitStack() as cleanup:
             if not self._in_this_process:
                 cleanup.enter_context(our_code_staged(self._options))

@@ -92,7 +92,8 @@ def render(manifest: manifests.Manifest, stats: dict[str, Any], extras: Extras) 
 
 def _overview(manifest: manifests.Manifest) -> Iterator[str]:
     counts = manifest["counts"]
-    source = manifest["options"]["input"].rpartition("/")[2]
+    inputs = manifest["options"]["input"]
+    source = ", ".join(path.rpartition("/")[2] for path in ([inputs] if isinstance(inputs, str) else inputs))
     yield f"<h1>Dataset report</h1>{_note(f'{_text(source)}: {manifests.describe_image(manifest)}')}"
     tiles = {
         "examples": counts["written"],

@@ -2,27 +2,36 @@
 
 import apache_beam as beam
 
-from transforms.sources import folder_labels, table_labels
+from transforms.core import rows as rowlib
+from transforms.sources import folder_labels, label_rules, table_labels
 from transforms.sources.base import Source
-from transforms.wiring import GroupRows, compact, singleton, summed, unpacking
+from transforms.wiring import compact, singleton, summed, unpacking
+from transforms.wiring.matching import MatchRows
 
 
 def label_images(start: beam.PCollection, rows: beam.PCollection, source: Source) -> beam.PCollection:
     """Takes and gives tables of `rows.LISTED`. `start` is a collection of one element."""
-    if source.label_table:
-        rows = compact(_label_by_table(start, rows, source.label_table))
+    if source.label_rules:
+        tables = source.label_table
+        claimed = _claim(start, rows, tables) if tables else rows | beam.Map(rowlib.conform, label_rules.CLAIMED)
+        return compact(_label_by_rules(start, compact(claimed), source.label_rules))
     if source.layout:
-        rows = compact(_label_by_folders(start, rows, source.layout))
+        return compact(_label_by_folders(start, rows, source.layout))
     return rows
 
 
-def _label_by_table(
-    start: beam.PCollection, files: beam.PCollection, table: table_labels.LabelTable
+def _claim(start: beam.PCollection, files: beam.PCollection, tables: table_labels.LabelTables) -> beam.PCollection:
+    numbers = start | "Tables" >> beam.FlatMap(lambda _: range(len(tables.parts)))
+    table_rows = compact(numbers | "ReadTable" >> beam.FlatMap(lambda number: tables.read_rows(number)))
+    return (files, table_rows) | MatchRows(tables.places) | beam.Map(unpacking(table_labels.claim), tables)
+
+
+def _label_by_rules(
+    start: beam.PCollection, claimed: beam.PCollection, rules: label_rules.LabelRules
 ) -> beam.PCollection:
-    count = files | beam.Map(len) | beam.CombineGlobally(sum).without_defaults()
-    table_rows = compact(start | "ReadTable" >> beam.FlatMap(lambda _: table.read_rows()))
-    cells = (files, table_rows) | GroupRows(table_labels.cells, table, singleton(count, 0))
-    return cells | beam.Map(unpacking(table_labels.match), table)
+    survey = summed(claimed | "Survey" >> beam.Map(label_rules.Survey.of, rules), label_rules.Survey)
+    fates = start | "SettleLabels" >> beam.Map(lambda _, seen: label_rules.settle(seen, rules), survey)
+    return claimed | beam.Map(label_rules.apply, rules, singleton(fates))
 
 
 def _label_by_folders(start: beam.PCollection, files: beam.PCollection, asked: str) -> beam.PCollection:

@@ -9,11 +9,13 @@ from beam_jobs.cli import forecast, summary
 from beam_jobs.runners import choose
 from beam_jobs.runners.local import LocalRunner
 from transforms.config.build import BuildConfig
+from transforms.config.fields import paths
 from transforms.core.rows import TRAIN
 from transforms.errors import describe_counts
 from transforms.list_images import ListImages
 from transforms.planning.spec import DatasetSpec
 from transforms.planning.warnings import listing_warnings, split_sizes
+from transforms.sources import notes
 from transforms.sources.detect import open_source
 
 _listings: list[forecast.GroupedListing] = []  # an in-memory worker can hand its result back through a module
@@ -50,11 +52,13 @@ def preview(config: BuildConfig, beam_args: Sequence[str] = ()) -> Iterator[str]
 
 def _describe(spec: DatasetSpec) -> Iterator[str]:
     listing, classes, renamed = spec.listing, spec.classes, spec.splitting.renamed
-    yield f"Found {listing.found:,} images in {spec.recipe.input}, with {len(classes):,} classes."
+    inputs = ", ".join(paths(spec.recipe.input))
+    yield f"Found {listing.found:,} images in {inputs}, with {len(classes):,} classes."
     if layout := spec.source.layout:
         guessed = "splits" if set(listing.examples) != {TRAIN} else "classes" if classes else "flat"
         yield f"Layout: {guessed if layout == 'auto' else layout}"
     yield from spec.source.describe()
+    yield from map(summary.printable, notes.readings(listing.notes))
     yield ""
     yield from summary.table([["split", "images"], *split_sizes(spec).items()])
     columns = {

@@ -13,12 +13,11 @@ from PIL import Image
 from beam_jobs.build import BuildConfig, build
 from tests import support
 from tests.image_cases import image_cases
+from tests.sources.labelled import listed
 from tests.support import keys, labels, manifest, noise, put, rejected, saved, write_images
 from tests.table_cases import table_cases
 from transforms.errors import InputError
 from transforms.images.options import MAX_FILE_BYTES
-from transforms.sources import table_labels
-from transforms.sources.detect import open_source
 
 TINY = ("--size", "8", "--max_rejected", "100%")
 
@@ -39,13 +38,6 @@ def test_awkward_images(tmp_path, out, command):
     assert manifest(out)["counts"]["ignored"] == 4
 
 
-def matched(images, table, **options):
-    """The listing's rows, by key, without a pipeline."""
-    source = open_source(BuildConfig(input=images, output=images.parent / "out", labels=table, **options))
-    (files,), (table_rows,) = source.scan((), None), source.label_table.read_rows()
-    return {row["key"].decode(): row for row in table_labels.match(files, table_rows, source.label_table).to_pylist()}
-
-
 @pytest.mark.parametrize("name", table_cases())
 def test_awkward_tables(tmp_path, name):
     data, answer = table_cases()[name]
@@ -53,10 +45,10 @@ def test_awkward_tables(tmp_path, name):
         put(tmp_path / "pets" / image, "image")
     table = put(tmp_path / name, data)
     if isinstance(answer, dict):
-        assert {key: row["labels"] for key, row in matched(tmp_path / "pets", table).items()} == answer
+        assert {key: row["labels"] for key, row in listed(tmp_path / "pets", labels=table).items()} == answer
     else:
         with pytest.raises(InputError) as caught:
-            matched(tmp_path / "pets", table)
+            listed(tmp_path / "pets", labels=table)
         assert all(word in str(caught.value) for word in answer)
 
 
@@ -152,7 +144,7 @@ def test_links_litter_and_odd_names(tmp_path, out, command):
 
 @pytest.mark.parametrize(
     ("folders", "layout", "classes"),
-    [(["train/a", "cats"], "classes", ["cats", "train"]), (["train/a", "test/unknown"], "splits", ["a", "unknown"])],
+    [(["train/a", "cats"], "classes", ["cats", "train"]), (["train/a", "other/b"], "splits", ["a", "b"])],
 )
 def test_a_doubtful_layout_is_asked_for(tmp_path, out, command, folders, layout, classes):
     arguments = "build", "--input", write_images(tmp_path / "in", dict.fromkeys(folders, 1)), "--output", out, *TINY

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from transforms.core import rows as rowlib
 from transforms.core.rows import IGNORED
 from transforms.core.totals import SAMPLE, Rejects, Total, counter, sample
+from transforms.planning.name_patterns import NameSample
 from transforms.sources.base import Source
 from transforms.sources.files import EXCLUDED
 
@@ -31,6 +32,8 @@ class ListingSummary(Total):
     ignored: Counter[str] = counter()  # by kind of file
     used_globs: Counter[str] = counter()  # those of --exclude that match a row
     source_bytes: int = 0  # of the examples
+    notes: Counter[str] = counter()  # the details of the examples; see `sources.notes`
+    names: NameSample = field(default_factory=NameSample)  # whole only if the folders give at most one class
 
     @classmethod
     def of(cls, listed: pa.Table, source: Source | None = None) -> Self:
@@ -45,6 +48,7 @@ class ListingSummary(Total):
             rejects=Rejects.of(rejected),
             ignored=Counter(rowlib.value_counts(listed["detail"].filter(pc.equal(listed["reason"], IGNORED)))),
             source_bytes=pc.sum(usable["size"], min_count=0).as_py(),
+            notes=Counter(rowlib.value_counts(usable["detail"].drop_null())),
         )
         if source and listing.ignored[EXCLUDED]:
             keys = listed["key"].filter(pc.equal(listed["detail"], EXCLUDED)).to_pylist()
@@ -55,6 +59,8 @@ class ListingSummary(Total):
             listing.unlabelled[split] = rows["labels"].null_count
             counts = rowlib.value_counts(pc.list_flatten(rows["labels"]))
             listing.labels.update({(split, name): count for name, count in counts.items()})
+        if source and not (source.labels_itself or source.label_rules) and len(listing.classes()) < 2:
+            listing.names = NameSample.of(usable)
         return listing
 
     @property

@@ -1,6 +1,7 @@
 """What is allowed but probably not meant, as far as the listing shows it. A build and its preview both say this."""
 
 import math
+import shlex
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
@@ -11,9 +12,11 @@ from transforms.errors import some
 from transforms.planning.listing import ListingSummary
 from transforms.planning.quotas import targets
 from transforms.planning.spec import DatasetSpec
+from transforms.sources import notes
 from transforms.sources.base import Source
 from transforms.sources.files import NOT_RECORDS
 from transforms.sources.folder_labels import USUAL_SPLITS
+from transforms.sources.table_labels import MERGE_HINT
 
 LARGE_SHARD = 2_000_000_000  # bytes
 _RECORD_BYTES = 1024  # room for all of a record but its image and its flags
@@ -32,6 +35,7 @@ def listing_warnings(spec: DatasetSpec) -> Iterator[str]:
         yield "No image has a label, so every label is -1."
     if len(classes) == 1 and not spec.source.multi_label:
         yield f"There is only one class, {classes[0]!r}. Should --input be that folder, or --layout be flat?"
+    yield from _label_warnings(listing)
     for split, count in sorted(listing.unlabelled.items()):
         if 0 < count < listing.examples[split]:
             yield f"{count:,} images of the source's split {split!r} have no label, and are written with -1."
@@ -47,6 +51,18 @@ def listing_warnings(spec: DatasetSpec) -> Iterator[str]:
             remedy = "Correct it in --split_map." if split in spec.splitting.renamed.values() else remedy
             yield f"The split {split!r} may be a slip for {usual!r}. {remedy}"
     yield from large_shards(spec)
+
+
+def _label_warnings(listing: ListingSummary) -> Iterator[str]:
+    if len(listing.classes()) < 2 and (found := listing.names.suggestion()):
+        yield (
+            f"The file names seem to hold the classes {some(found.classes)}. "
+            f"To use them, add --label_pattern {shlex.quote(found.pattern)}"
+        )
+    yield from notes.warnings(listing.notes)
+    conflicts = listing.rejects.reasons["conflicting_rows"]
+    if 20 * conflicts > listing.found and any(detail.endswith(MERGE_HINT) for *_, detail in listing.rejects.first):
+        yield f"{conflicts:,} images have rows that disagree. If each row gives one of its labels, add --merge_rows."
 
 
 def unused_excludes(listing: ListingSummary, source: Source) -> Iterator[str]:

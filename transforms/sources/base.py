@@ -10,7 +10,8 @@ import pyarrow as pa
 
 from transforms.images.options import PixelOptions
 from transforms.sources.files import Exclusions
-from transforms.sources.table_labels import LabelTable
+from transforms.sources.label_rules import LabelRules
+from transforms.sources.table_labels import LabelTables
 from transforms.storage import Billing
 
 
@@ -18,7 +19,7 @@ from transforms.storage import Billing
 class Source(ABC):
     """Lists images and reads them. The launcher makes it and it travels in the graph, so it is small and picklable.
 
-    A source either labels its own rows, or lists bare files, which a `layout` or a `label_table` then labels.
+    A source either labels its own rows, or lists bare files, which a `layout` or `label_rules` then label.
     """
 
     labels_itself: ClassVar[bool] = False  # its rows are listed with their labels and splits
@@ -31,7 +32,8 @@ class Source(ABC):
     defaults: PixelOptions = field(default_factory=PixelOptions)
     billing: Billing | None = None
     layout: str | None = None  # the value of --layout, when the names of folders give the labels
-    label_table: LabelTable | None = None
+    label_rules: LabelRules | None = None  # when tables or a pattern have a say
+    label_table: LabelTables | None = None
     unproven_exclusions: Exclusions = field(default_factory=Exclusions)  # globs that matched nothing before the listing
 
     @abstractmethod
@@ -55,7 +57,7 @@ class Source(ABC):
 
     def describe(self) -> list[str]:
         """Returns the lines that tell --preview how the input is read."""
-        return self.label_table.table.describe() if self.label_table else []
+        return [line for table in self.label_table.tables for line in table.describe()] if self.label_table else []
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,7 +3,8 @@
 import functools
 import unicodedata
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Set
+from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
 import pyarrow as pa
@@ -12,8 +13,10 @@ from transforms.core import rows as rowlib
 from transforms.core.rows import IGNORED, TRAIN
 from transforms.core.totals import Total, counter
 from transforms.errors import InputError, some
+from transforms.sources import notes
 
 USUAL_SPLITS = frozenset("train training val valid validation eval dev test testing extra".split())
+TRAINING = ("train", "training")
 
 
 def split_named(name: str) -> str:
@@ -26,9 +29,16 @@ def _name(folder: bytes) -> str:
     return unicodedata.normalize("NFC", rowlib.text(folder))
 
 
+@functools.lru_cache(maxsize=1 << 16)
+def telling_folders(parent: bytes, layout: str) -> tuple[str, ...]:
+    """Returns the top folder of a path, and the next one too if the top one may be a split."""
+    path = tuple(map(_name, parent.split(b"/", 2)[:2])) if parent else ()
+    return path if layout == "splits" or (path and path[0].lower() in USUAL_SPLITS) else path[:1]
+
+
 @dataclass
 class FolderCounts(Total):
-    """The number of images under each top folder, or under each folder in it if the top one may be a split."""
+    """The number of images under each of the `telling_folders`."""
 
     images: Counter[tuple[str, ...]] = counter()
 
@@ -37,9 +47,7 @@ class FolderCounts(Total):
         images: Counter[tuple[str, ...]] = Counter()
         parents = Counter(key.rpartition(b"/")[0] for key in rowlib.found(files)["key"].to_pylist())
         for parent, count in parents.items():
-            path = tuple(map(_name, parent.split(b"/", 2)[:2])) if parent else ()
-            deep = layout == "splits" or (path and path[0].lower() in USUAL_SPLITS)
-            images[path if deep else path[:1]] += count
+            images[telling_folders(parent, layout)] += count
         return cls(images)
 
 
@@ -49,24 +57,41 @@ class Layout:
 
     name: str
     labelled_splits: frozenset[str] = frozenset()  # top folders that have class folders
+    classless: dict[str, str] = field(default_factory=dict)  # top folders whose folders are no classes, with a note
 
 
-class _Place(NamedTuple):
+class Place(NamedTuple):
     labels: list[str] | None = None
     split: str | None = None
     fault: str | None = None  # why the layout has no place for an image here
+    note: str | None = None
 
 
-def settle_layout(folders: FolderCounts, asked: str) -> Layout:
-    """Returns the layout that --layout asks for or, for "auto", the one that the folders show."""
-    tops = sorted({path[0] for path in folders.images if path})
+def settle_layout(folders: FolderCounts, asked: str, known: Set[str] = frozenset()) -> Layout:
+    """Returns the layout that --layout asks for or, for "auto", the one that the folders show.
+
+    `known` are the classes that something other than the folders gives.
+    """
     classes: dict[str, set[str]] = {}
     for top, name in (path for path in folders.images if len(path) == 2):
         classes.setdefault(top, set()).add(name)
-    return Layout(_detect(tops, classes) if asked == "auto" else asked, frozenset(classes))
+    if asked != "auto":
+        return Layout(asked, frozenset(classes))
+    trained = set(known).union(*(names for top, names in classes.items() if top.lower() in TRAINING))
+    remedy = "" if known else " If they are classes, pass --layout splits."
+    classless = {
+        top: notes.warning(
+            f"there is no label: the folders in {top!r} ({some(sorted(names))}) share no class with the training "
+            f"split, so they are not classes.{remedy}"
+        )
+        for top, names in classes.items()
+        if trained and not names & trained
+    }
+    name = _detect(sorted({path[0] for path in folders.images if path}))
+    return Layout(name, frozenset(classes.keys() - classless.keys()), classless)
 
 
-def _detect(tops: list[str], classes: dict[str, set[str]]) -> str:
+def _detect(tops: list[str]) -> str:
     usual = [top for top in tops if top.lower() in USUAL_SPLITS]
     if not usual:
         return "classes" if tops else "flat"
@@ -76,40 +101,38 @@ def _detect(tops: list[str], classes: dict[str, set[str]]) -> str:
             f"({some(top for top in tops if top not in usual)}). Say which they are with --layout splits or "
             "--layout classes, or leave some out with --exclude."
         )
-    trained = set().union(*(names for top, names in classes.items() if top.lower() in ("train", "training")))
-    for top, names in sorted(classes.items()):
-        if trained and not names & trained:
-            raise InputError(
-                f"The folders in {top!r} ({some(sorted(names))}) share no class with the training split "
-                f"({some(sorted(trained))}). If they are classes, pass --layout splits. Otherwise leave them out "
-                "with --exclude, or give their labels with --labels."
-            )
     return "splits"
 
 
 def label_files(files: pa.Table, layout: Layout) -> pa.Table:
     """Fills in `labels` and `split`, and rejects the images that lie where the layout has no place for one."""
-    place = functools.cache(functools.partial(_place, layout))
-    labels, splits, loose = zip(*(place(key.rpartition(b"/")[0]) for key in files["key"].to_pylist()), strict=True)
+    place = functools.cache(lambda parent: place_of(layout, telling_folders(parent, layout.name)))
+    places = (place(key.rpartition(b"/")[0]) for key in files["key"].to_pylist())
+    labels, splits, faults, remarks = zip(*places, strict=True)
     files = rowlib.with_columns(files, labels=labels, split=splits)
-    if not any(loose):
+    if not any(faults) and not any(remarks):
         return files
-    verdicts = zip(files["reason"].to_pylist(), files["detail"].to_pylist(), loose, strict=True)
+    verdicts = zip(files["reason"].to_pylist(), files["detail"].to_pylist(), faults, remarks, strict=True)
     reasons, details = zip(
-        *(("no_label", why) if why and reason != IGNORED else (reason, detail) for reason, detail, why in verdicts),
+        *(
+            ("no_label", fault) if fault and reason != IGNORED else (reason, detail if reason else note)
+            for reason, detail, fault, note in verdicts
+        ),
         strict=True,
     )
     return rowlib.with_columns(files, reason=reasons, detail=details)
 
 
-def _place(layout: Layout, parent: bytes) -> _Place:
-    path = [_name(part) for part in parent.split(b"/", 2)[:2]] if parent else []
+def place_of(layout: Layout, path: tuple[str, ...]) -> Place:
+    """Says what the layout makes of an image with these `telling_folders`."""
     if layout.name == "flat":
-        return _Place(split=TRAIN)
+        return Place(split=TRAIN)
     if not path:
-        return _Place(fault=f"it lies loose beside the folders of {layout.name}")
+        return Place(fault=f"it lies loose beside the folders of {layout.name}")
     if layout.name == "classes":
-        return _Place(path[:1], TRAIN)
+        return Place([path[0]], TRAIN)
+    if path[0] in layout.classless:
+        return Place(split=split_named(path[0]), note=layout.classless[path[0]])
     if len(path) == 1 and path[0] in layout.labelled_splits:
-        return _Place(fault="it lies loose beside the folders of classes")
-    return _Place(path[1:] or None, split_named(path[0]))
+        return Place(fault="it lies loose beside the folders of classes")
+    return Place(list(path[1:]) or None, split_named(path[0]))

@@ -1,39 +1,110 @@
-"""Settles where a source's labels come from: itself, its folders or tables."""
+"""Settles where a source's labels come from: itself, its folders, its keys or tables."""
 
 import functools
+import posixpath
+import re
 from dataclasses import replace
 
 from transforms import storage
-from transforms.config.build import BuildConfig
+from transforms.config.build import NONE, BuildConfig
 from transforms.core import values
+from transforms.core.rows import TRAIN
 from transforms.errors import InputError, some
 from transforms.sources.base import Source
 from transforms.sources.classes import sort_classes
 from transforms.sources.files import Exclusions
-from transforms.sources.table_labels import LabelTable
-from transforms.sources.tables import TableOptions, inspect_table
+from transforms.sources.label_rules import LabelRules
+from transforms.sources.matching.readings import Places
+from transforms.sources.several import SeveralSources
+from transforms.sources.table_labels import LabelTable, LabelTables, splits_by_name
+from transforms.sources.tables import Table, TableOptions, inspect_table
+from transforms.sources.tables.model import Opener
 
 OWN_LABELS = "to an array or TFRecord source, which has its own labels and splits"
+_ROW_BYTES = 24  # about what a row of a table takes
 
 
 def with_labels(source: Source, config: BuildConfig) -> Source:
     """Settles where the labels come from, and refuses the options that do not apply there."""
     if source.labels_itself:
-        config.refuse(["layout", "labels"], OWN_LABELS)
+        config.refuse(["layout", "labels", "label_pattern"], OWN_LABELS)
         if len(labels := values.names(config.label_columns or "")) > 1:
             raise InputError(f"--label_columns takes one name for an array or TFRecord source, not {some(labels)}.")
         return source
     config.refuse(["image_feature"], "to a folder of images")
+    if config.label_pattern is not None:
+        _require_group(config.label_pattern)
     if config.labels:
-        return _with_table(source, config, config.label_tables[0])
-    config.refuse(["label_columns"], "to a folder of images without --labels")
+        source = _with_tables(source, config)
+    else:
+        config.refuse(["label_columns"], "to a folder of images without --labels")
+    if config.labels or config.label_pattern:
+        return replace(source, label_rules=_rules(source, config))
     return replace(source, layout=config.layout)
 
 
-def _with_table(source: Source, config: BuildConfig, path: str) -> Source:
-    entry = storage.stat(path)
-    if entry is None:
-        raise InputError(f"--labels {path} is not a file. Give the path of a label table.")
+def _require_group(pattern: str) -> None:
+    example = "as in --label_pattern '([a-z]+)_[0-9]+[.]jpg'"
+    try:
+        groups = re.compile(pattern).groups
+    except (re.error, OverflowError, RecursionError) as error:
+        raise InputError(
+            f"--label_pattern {pattern!r} is no regular expression: {error}. Write it {example}."
+        ) from None
+    if not groups:
+        raise InputError(f"--label_pattern {pattern!r} has no group. Put the class in parentheses, {example}.")
+
+
+def _rules(source: Source, config: BuildConfig) -> LabelRules:
+    tables, renamed = source.label_table.tables if source.label_table else [], config.splitting.renamed
+    has_lists = not all(table.has_labels for table in tables)
+    if not has_lists and not config.label_pattern:
+        config.refuse(["layout"], "with --labels, which gives the labels and splits")
+    return LabelRules(
+        layout=config.layout,
+        pattern=config.label_pattern,
+        tables=len(tables),
+        has_lists=has_lists,
+        folder_splits=config.split_column != NONE,
+        generated=frozenset(share.name for share in config.splitting.shares) - set(renamed),
+        pooled=frozenset(name for name in (TRAIN, *renamed) if renamed.get(name, name) == TRAIN),
+        keys_name_inputs=not source.root,
+    )
+
+
+def _with_tables(source: Source, config: BuildConfig) -> Source:
+    openers: dict[str, Opener] = {}
+    size = 0
+    for path in dict.fromkeys(config.label_tables):
+        if (entry := storage.stat(path)) is None:
+            raise InputError(f"--labels {path} is not a file. Give the path of a label table.")
+        openers[path], size = functools.partial(storage.open_read, path, entry.stamp), size + entry.size
+    tables = _inspect(openers, config)
+    places = Places(
+        roots={source.root: ""} if source.root else _named_roots(source),
+        folders=tuple(map(posixpath.dirname, openers)),
+        exclusions=Exclusions(source.root, tuple(config.exclude)),
+        expected_rows=size // _ROW_BYTES,
+    )
+    parts = tuple(
+        LabelTable(open=opener, table=table, split=split)
+        for opener, table, split in zip(openers.values(), tables, splits_by_name(tables), strict=True)
+    )
+    return replace(
+        source,
+        label_table=LabelTables(parts=parts, places=places, merge_rows=config.merge_rows),
+        multi_label=any(table.multi_label for table in tables),
+        classes=sort_classes({name for table in tables for name in table.flag_classes}),
+    )
+
+
+def _named_roots(source: Source) -> dict[str, str]:
+    assert isinstance(source, SeveralSources)
+    return {member.source.root: f"{member.name}/" for member in source.members}
+
+
+def _inspect(openers: dict[str, Opener], config: BuildConfig) -> list[Table]:
+    """The options that name columns hold for every table, but a list of paths beside others need not have them."""
     options = TableOptions(
         path_column=config.path_column,
         split_column=config.split_column,
@@ -41,11 +112,26 @@ def _with_table(source: Source, config: BuildConfig, path: str) -> Source:
         label_columns=values.names(config.label_columns or ""),
         label_separator=config.label_separator,
         label_values=config.label_values,
+        merge_rows=config.merge_rows,
+        present_column=config.present_column,
     )
-    opener = functools.partial(storage.open_read, path, entry.stamp)
-    table = inspect_table(opener, path, options)
-    exclusions = Exclusions(source.root, tuple(config.exclude))
-    label_table = LabelTable(open=opener, size=entry.size, table=table, root=source.root, exclusions=exclusions)
-    return replace(
-        source, label_table=label_table, multi_label=table.multi_label, classes=sort_classes(table.flag_classes)
-    )
+    tables, faults = [], []
+    for path, opener in openers.items():
+        try:
+            tables.append(inspect_table(opener, path, options))
+        except InputError as fault:
+            faults.append(fault)
+            if len(faults) == len(openers) or not (bare := _as_list(opener, path, options)):
+                raise faults[0] if len(faults) == len(openers) else fault from None
+            tables.append(bare)
+    return tables
+
+
+def _as_list(opener: Opener, path: str, options: TableOptions) -> Table | None:
+    for bare in (TableOptions(options.path_column, options.split_column), TableOptions()):
+        try:
+            table = inspect_table(opener, path, bare)
+        except InputError:
+            continue
+        return None if table.has_labels else table
+    return None

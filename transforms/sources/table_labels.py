@@ -1,137 +1,145 @@
-"""Gives listed files their labels, splits and groups from the rows of a table that name them."""
+"""Reads the tables of --labels, and sums up what their rows say of each listed file."""
 
-import os
 import posixpath
 import re
-import unicodedata
-from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
 
 from transforms import storage
 from transforms.core import rows as rowlib
-from transforms.core.rows import IGNORED, TRAIN
-from transforms.images.formats import EXTENSIONS
+from transforms.core.rows import IGNORED
 from transforms.sources import files as filelib
-from transforms.sources.folder_labels import split_named
+from transforms.sources import notes
+from transforms.sources.folder_labels import USUAL_SPLITS, split_named
+from transforms.sources.label_rules import CLAIMED
+from transforms.sources.matching.pairing import pair
+from transforms.sources.matching.readings import Places
+from transforms.sources.matching.spelling import Row
 from transforms.sources.tables import Table, read_table
 
-_ABSOLUTE = re.compile(r"/|[A-Za-z]:/|[a-z0-9]+://")
-
-_ROW_BYTES = 24  # about what a row of a table takes
-
-Row = dict[str, Any]
+MERGE_HINT = "--merge_rows adds up an image's rows"
 
 
 @dataclass(frozen=True, kw_only=True)
 class LabelTable:
-    """The table that --labels names, with what is needed to match its rows to the listed files."""
-
     open: Callable[[], BinaryIO]  # a function, so that the table may lie anywhere
-    size: int  # in bytes
     table: Table
-    root: str  # the folder that its paths start from
-    exclusions: filelib.Exclusions
-
-    def read_rows(self) -> Iterator[pa.Table]:
-        """Yields the table's rows, with a `key` for each name. The key is null when the name is outside the input."""
-        roots = {self.root} if storage.is_remote(self.root) else {self.root, os.path.realpath(self.root)}
-        for batch in read_table(self.open, self.table):
-            keys = [_relative(name, roots) for name in batch["name"].to_pylist()]
-            yield batch.append_column("key", pa.array(keys, pa.binary()))
+    split: str | None  # the split that its name stands for
 
 
-def _relative(name: str, roots: set[str]) -> bytes | None:
-    name = name.replace("\\", "/").removeprefix("file://")
-    if _ABSOLUTE.match(name):
-        inside = [name[len(root) + 1 :] for root in roots if name.startswith(f"{root}/")]
-        if not inside:
-            return None
-        name = inside[0]
-    name = posixpath.normpath(name).lstrip("/")
-    return None if f"{name}/".startswith("../") else name.encode()
+@dataclass(frozen=True, kw_only=True)
+class LabelTables:
+    """All the tables that --labels names, with what is needed to match their rows to the listed files."""
+
+    parts: tuple[LabelTable, ...]
+    places: Places
+    merge_rows: bool = False
+
+    @property
+    def tables(self) -> list[Table]:
+        return [part.table for part in self.parts]
+
+    def read_rows(self, number: int) -> Iterator[pa.Table]:
+        """Yields the rows of one table, as `matching` takes them."""
+        part = self.parts[number]
+        for batch in read_table(part.open, part.table):
+            yield rowlib.with_columns(batch, table=np.full(len(batch), number, np.int32))
 
 
-def _folded(key: bytes) -> bytes:
-    """Evens out the ways in which systems spell one path: accents, backslashes and no-break spaces."""
-    if not key.isascii():
-        key = filelib.encode_key(unicodedata.normalize("NFC", key.decode("utf-8", "surrogateescape")))
-    return key.replace(b"\\", b"/").replace("\N{NO-BREAK SPACE}".encode(), b" ")
+def splits_by_name(tables: Sequence[Table]) -> list[str | None]:
+    """Returns the split that each table's name stands for. A lone table's name, and one that two share, mean none."""
+    if len(tables) == 1:
+        return [None]
+    stems = [posixpath.basename(table.name).lstrip(".").partition(".")[0] for table in tables]
+    usual = [_usual_word(posixpath.basename(table.name)) for table in tables]
+    counts = Counter(stems)
+    others_split = any(usual) or not all(table.has_labels for table in tables)
+
+    def by_other_name(table: Table, stem: str) -> str | None:
+        if counts[stem] > 1:
+            return _usual_word(posixpath.basename(posixpath.dirname(table.name)))
+        return None if table.has_labels and others_split else stem  # as labels.csv beside test.txt
+
+    return [word or by_other_name(table, stem) for table, stem, word in zip(tables, stems, usual, strict=True)]
 
 
-def _stem(key: bytes) -> bytes:
-    return key.rpartition(b".")[0] if filelib.extension(key) in EXTENSIONS else key
+def _usual_word(name: str) -> str | None:
+    """Finds the one usual split name in a name such as `train_labels.csv`, `TestImages.txt` or `testlist01.txt`."""
+    words = {word.lower().removesuffix("list") for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)}
+    return usual.pop() if len(usual := words & USUAL_SPLITS) == 1 else None
 
 
-def cells(rows: pa.Table, label_table: LabelTable, file_count: int) -> np.ndarray:
-    """Returns a group number for each row, which is the same for a file and for every name that could mean it."""
-
-    def root(key: bytes) -> bytes:
-        while (stem := _stem(key)) != key:
-            key = stem
-        return key
-
-    roots = [root(_folded(key or b"")) for key in rows["key"].to_pylist()]
-    most_rows = max(file_count, label_table.size // _ROW_BYTES)
-    return rowlib.hash_range(rowlib.hashes(roots), rowlib.cell_bits(most_rows))
+def claim(files: pa.Table | None, table_rows: pa.Table | None, tables: LabelTables) -> pa.Table:
+    """Returns, as `CLAIMED`, a row for each file of one group, and a rejected one for each name that has no file."""
+    pairs = pair(files, table_rows, tables.places.exclusions)
+    claimed = [file | _claim(file, rows, tables) if rows else file for file, rows in pairs.files]
+    for reject, row in pairs.strays:
+        where = f", in {tables.parts[row['table']].table.name}" if len(tables.parts) > 1 else ""
+        claimed.append(reject | {"labels": row["labels"], "detail": reject["detail"] + where})
+    return rowlib.from_dicts(CLAIMED, claimed)
 
 
-def match(files: pa.Table | None, table_rows: pa.Table | None, label_table: LabelTable) -> pa.Table:
-    """Joins one group of `cells`. Returns a row for each file, and a rejected one for each name that has no file."""
-    by_key = {file["key"]: file for file in files.to_pylist()} if files else {}
-    by_name: dict[bytes, list[bytes]] = defaultdict(list)
-    by_stem: dict[bytes, list[bytes]] = defaultdict(list)
-    for key, file in by_key.items():
-        by_name[_folded(key)].append(key)
-        if file["reason"] != IGNORED or file["detail"] == filelib.EXCLUDED:
-            by_stem[_stem(_folded(key))].append(key)
-
-    rows_of: dict[bytes, list[Row]] = defaultdict(list)
-    unmatched: dict[bytes, Row] = {}
-    for row in table_rows.sort_by("line").to_pylist() if table_rows else []:
-        key = row["key"]
-        if key is None:
-            key, verdict = row["name"].encode(), ("outside_input", f"line {row['line']} names a path outside --input")
-        else:
-            fits = [key] if key in by_key else by_name.get(_folded(key)) or by_stem.get(_folded(key), [])
-            fits = [fit for fit in fits if by_key[fit]["detail"] != filelib.EXCLUDED] or fits[:1]
-            if len(fits) == 1:
-                rows_of[fits[0]].append(row)
-                continue
-            if not fits and label_table.exclusions.match(key):
-                continue
-            names = " and ".join(map(rowlib.text, sorted(fits)))
-            verdict = (
-                ("ambiguous_name", f"line {row['line']} could mean {names}")
-                if fits
-                else ("missing_file", f"line {row['line']} names a file that is not under --input")
-            )
-        unmatched.setdefault(key, {"key": key, "labels": row["labels"], "reason": verdict[0], "detail": verdict[1]})
-    labelled = (file | _label(file, rows_of.get(key, [])) for key, file in by_key.items())
-    return rowlib.from_dicts(rowlib.LISTED, [*labelled, *unmatched.values()])
-
-
-def _label(file: Row, rows: list[Row]) -> Row:
-    """Returns the columns that change in a file's row, given the table's rows that name it."""
+def _claim(file: Row, rows: list[Row], tables: LabelTables) -> Row:
+    """Returns the columns that change in a file's row, given the rows that name it."""
     if file["detail"] == filelib.EXCLUDED:
         return {}
-    if not rows:
-        return {} if file["reason"] == IGNORED else {"reason": IGNORED, "detail": "image with no row in the table"}
-    first = rows[0]
-    for other in rows[1:]:
-        for column in ("labels", "split", "group"):
-            if other[column] != first[column]:
-                detail = f"lines {first['line']} and {other['line']} give {first[column]!r} and {other[column]!r}"
-                return {"reason": "conflicting_rows", "detail": f"{detail} as its {column}"}
-    if first["split"] == "":
-        return {"reason": "no_split", "detail": f"line {first['line']} leaves its split blank"}
-    result = {"labels": first["labels"], "split": split_named(first["split"] or TRAIN), "group": first["group"]}
-    if file["reason"] == IGNORED:  # named by the table, so it is meant as an image whatever it is called
+    parts = tables.parts
+    labelling = [row for row in rows if parts[row["table"]].table.has_labels]
+    speaking = {
+        "labels": [_merged(labelling)] if tables.merge_rows and labelling else labelling,
+        "split": [row for row in rows if row["split"] is not None],
+        "group": [row for row in rows if parts[row["table"]].table.group is not None],
+    }
+    said = {column: own[0][column] if own else None for column, own in speaking.items()}
+    result = {
+        "named": True,
+        "row_labels": bool(labelling),
+        "split": split_named(said["split"]) if said["split"] else None,
+        **_named_split(rows, tables),
+    }
+    if len(rows) > 1 and (conflict := _conflict(speaking, tables)):
+        return result | {"reason": "conflicting_rows", "detail": conflict}
+    if said["split"] == "":
+        return result | {"reason": "no_split", "detail": f"line {speaking['split'][0]['line']} leaves its split blank"}
+    reason, detail = file["reason"], file["detail"]
+    if reason == IGNORED:  # named by the table, so it is meant as an image whatever it is called
         is_file = file["stamp"] != storage.ABSENT
-        verdict = filelib.size_verdict(file["size"]) if is_file else ("missing_file", "it is not a regular file")
-        result["reason"], result["detail"] = verdict
-    return result
+        reason, detail = filelib.size_verdict(file["size"]) if is_file else ("missing_file", "it is not a regular file")
+    if not reason:
+        ways = {row["table"]: row["way"] for row in rows}
+        detail = notes.joined(notes.reading(f"paths of {parts[at].table.name}: read {way}") for at, way in ways.items())
+    return result | {"labels": said["labels"], "group": said["group"], "reason": reason, "detail": detail}
+
+
+def _merged(rows: list[Row]) -> Row:
+    lists = [row["labels"] for row in rows if row["labels"] is not None]
+    return rows[0] | {"labels": sorted({name for names in lists for name in names}) if lists else None}
+
+
+def _named_split(rows: list[Row], tables: LabelTables) -> Row:
+    """A list of a split's members goes before the name of a table that has labels."""
+    parts = [part for at in sorted({row["table"] for row in rows}) if (part := tables.parts[at]).split]
+    if not parts:
+        return {}
+    first, *others = [part for part in parts if not part.table.has_labels] or parts
+    rival = next((other for other in others if other.split != first.split), None)
+    clash = rival and f"it is listed in both {first.table.name} and {rival.table.name}, which are different splits"
+    return {"table_split": first.split, "clash": clash}
+
+
+def _conflict(speaking: dict[str, list[Row]], tables: LabelTables) -> str | None:
+    def place(row: Row) -> str:
+        return f"{row['line']} of {tables.parts[row['table']].table.name}" if len(tables.parts) > 1 else row["line"]
+
+    for column, rows in speaking.items():
+        for other in rows[1:]:
+            if other[column] != (first := rows[0])[column]:
+                hint = f"; {MERGE_HINT}" if column == "labels" else ""
+                values = f"{first[column]!r} and {other[column]!r}"
+                return f"lines {place(first)} and {place(other)} give {values} as its {column}{hint}"
+    return None

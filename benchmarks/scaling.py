@@ -67,8 +67,17 @@ def night(images: Path, scratch: Path) -> None:
     report("20 copies, and then 1% more", first, measure(command))
 
 
+def archives(images: Path, scratch: Path) -> None:
+    folder = workloads.write(images, scratch / "in", 20)
+    unpacked = build(folder, rounds=3)
+    for kind in ("zip", "tar", "gztar"):
+        archive = Path(shutil.make_archive(str(scratch / "packed"), kind, scratch, "in"))
+        report(f"20 copies as a folder, and as {archive.name}", unpacked, build(archive, rounds=3))
+        archive.unlink()
+
+
 CASES: dict[str, Callable[[Path, Path], None]] = {
-    case.__name__: case for case in (start_up, classes, night, rows, pixels)
+    case.__name__: case for case in (start_up, classes, night, rows, pixels, archives)
 }
 
 if __name__ == "__main__":

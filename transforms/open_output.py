@@ -5,9 +5,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 import apache_beam as beam
+from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
+from transforms import storage
 from transforms.config.build import BuildConfig
 from transforms.core import progress
+from transforms.dataset.writing import output
+from transforms.dataset.writing.claim import WORK
 from transforms.planning.listing import ListingSummary
 from transforms.planning.plan import Plan, open_output
 from transforms.planning.warnings import large_shards, unused_excludes
@@ -37,12 +41,23 @@ class OpenOutput(Stage):
         self._config, self._source = config, source
 
     def expand(self, listed: beam.PCollection) -> beam.PCollection:
+        if _reads_archive(self._config) and not isinstance(listed.pipeline.runner, FnApiRunner):
+            from transforms.storage.archives import inflating
+
+            # Now, and not in a step, because workers on other machines need the copy to list it.
+            inflating.share_all(storage.join(self._config.output, WORK))
         listing = listed | SummarizeListing(self._source)
         return listing | "Plan" >> beam.FlatMap(in_run(_gate), self._config, self._source)
 
 
+def _reads_archive(config: BuildConfig) -> bool:
+    return any(map(storage.names_archive, config.inputs))
+
+
 def _gate(listing: ListingSummary, config: BuildConfig, source: Source) -> Iterator[Plan]:
     plan = open_output(listing, config, source)
+    if not plan and _reads_archive(config):
+        output.drop_inflated(config.output)
     # These cannot wait for the summary: by then the shards are written, and an up-to-date one is an earlier run's.
     for warning in large_shards(plan) if plan else unused_excludes(listing, source):
         with suppress(OSError):

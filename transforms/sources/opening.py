@@ -25,8 +25,15 @@ def open_input(root: str, config: BuildConfig, classes: tuple[str, ...]) -> Sour
     require_outside(config.output, root)
     if storage.is_inside(root, config.output):
         raise InputError(f"--input {root} is inside --output, where a build may delete it. Use another --output.")
+    entered = None
+    if storage.names_archive(root):
+        from transforms.sources import archives
+
+        entered = archives.enter(root, config.output)
+        root = entered.root if entered else root
     entries = storage.children(root, _FIRST_LOOK)
-    file = None if entries else storage.stat(root)
+    is_empty_archive = entered and root == entered.archive.file.path
+    file = None if entries or is_empty_archive else storage.stat(root)
     if not entries and not file:
         hint = " It is a literal path, never a glob." if "*" in root else ""
         raise InputError(f"--input {root} does not exist or is empty. Give a folder that holds images.{hint}")
@@ -40,6 +47,7 @@ def open_input(root: str, config: BuildConfig, classes: tuple[str, ...]) -> Sour
         classes=classes,
         channels=config.channels,
         background=values.colour(config.background),
+        inflated=entered and entered.inflated,
     )
     source = recognise.from_file(request, file) if file else recognise.from_folder(request, entries)
     if file and not source:
@@ -49,5 +57,9 @@ def open_input(root: str, config: BuildConfig, classes: tuple[str, ...]) -> Sour
         )
     used = request.used_globs if source else set()  # a container's file that is left out whole may get no row
     unproven = Exclusions(root, tuple(glob for glob in dict.fromkeys(config.exclude) if glob not in used))
+    if entered and not source:
+        source = archives.ArchiveSource(
+            root=root, exclusions=request.exclusions, archive=entered.archive, inflated=entered.inflated
+        )
     source = source or FolderSource(root=root, output=config.output, exclusions=request.exclusions)
     return replace(source, unproven_exclusions=unproven)

@@ -1,6 +1,7 @@
 """Decides which of the registry's formats an input is in, or that it is a folder of images."""
 
 import re
+import shlex
 from collections.abc import Sequence
 
 from transforms import storage
@@ -15,7 +16,7 @@ from transforms.sources.containers.request import Request, base_name, folder_of
 from transforms.sources.files import encode_key, extension, is_litter
 from transforms.sources.registry import FORMATS, Format
 
-_ARCHIVE = re.compile(r"\.(tar|tar\.gz|tgz|tar\.bz2|tar\.xz|zip)$", re.IGNORECASE)
+_ARCHIVE = re.compile(r"\.(tar|tar\.(gz|bz2|xz|zst)|tgz|tbz2?|txz|zip|7z|rar|(zip|7z)\.001)$", re.IGNORECASE)
 _MOST_UNKNOWN = 5000  # files, of which one must look like a container for the search to go on
 _MOST_PREVIEWS = 3  # so many pictures may lie beside a set with fixed names
 _MOST_SNIFFED = 2
@@ -30,6 +31,8 @@ def from_file(request: Request, entry: storage.Entry) -> Source | None:
     by_name = (kind for kind in FORMATS if (kind.recognises_alone or kind.recognises)(file))
     if kind := next(by_content, None) or next(by_name, None):
         return kind.open(request, [file])
+    if file.name.lower().endswith(".zip") and file.read(0, 2) != b"PK":
+        raise file.damaged("is not a zip archive")
     _refuse_archives([file])
     return None
 
@@ -148,5 +151,17 @@ def _hides(folder: str, other: str) -> bool:
 
 def _refuse_archives(files: Sequence[File]) -> None:
     for file in files:
-        if _ARCHIVE.search(base_name(file.name)):
-            raise InputError(f"{file.path} is an archive. Unpack it, and give the folder as --input.")
+        if not _ARCHIVE.search(name := base_name(file.name)):
+            continue
+        if not storage.names_archive(name):
+            raise InputError(
+                f"{file.path} is a kind of archive that is not read: only .zip, .tar, .tar.gz and .tgz are. "
+                "Unpack it, and give the folder as --input."
+            )
+        from transforms.storage.archives import reader, tars
+
+        if reader.enter(file.path):
+            raise tars.nested(file.path)
+        raise InputError(
+            f"{file.path} is an archive, which is read only when it is named. Give --input {shlex.quote(file.path)}"
+        )

@@ -1,5 +1,7 @@
 """All file access, local and gs://, goes through these functions. Paths are literal, never globs.
 
+A zip or tar archive is a file to `stat` and `read`, and also a folder: `a.zip/b.csv` can be read, but not written.
+
 Passing faults are retried. Any other fault is a `JobError` that names the file, the cause and the remedy.
 """
 
@@ -13,15 +15,14 @@ from typing import IO, BinaryIO, TypeVar
 
 from transforms.core import context
 from transforms.errors import MissingFileError
-from transforms.storage.base import ABSENT, CONCURRENT_REQUESTS, Backend, Entry, ScanTask
+from transforms.storage.base import ABSENT, ARCHIVE_IN_PATH, CONCURRENT_REQUESTS, Entry, Reader, ScanTask
 from transforms.storage.billing import Billing, bill
-from transforms.storage.local import Local
+from transforms.storage.plain import backend as _backend
 
 __all__ = ["ABSENT", "Billing", "Entry", "ScanTask", "bill"]
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
-_LOCAL = Local()
 _PREFETCH_BYTES = 64 << 20
 
 
@@ -29,12 +30,27 @@ def is_remote(path: str) -> bool:
     return path.startswith("gs://")
 
 
-def _backend(path: str) -> Backend:
-    if not path.startswith("gs://"):
-        return _LOCAL
-    from transforms.storage import gcs
+def names_archive(path: str) -> bool:
+    """Returns whether the path or a folder above it is named as an archive is. It may still be a real folder."""
+    return bool(ARCHIVE_IN_PATH.search(f"{path}/"))
 
-    return gcs.Gcs()
+
+def _reader(path: str, is_listed: bool = False) -> Reader:
+    if not ARCHIVE_IN_PATH.search(path):
+        return _backend(path)
+    from transforms.storage.archives import reader
+
+    return reader.enter(path, is_listed) or _backend(path)
+
+
+def resolved(path: str) -> str:
+    """Returns the path with its archive's sole top folder, if it leaves that out. Any other path stays as it is."""
+    if not ARCHIVE_IN_PATH.search(path):
+        return path
+    from transforms.storage.archives import reader
+
+    inside = reader.enter(path)
+    return join(inside.archive.file.path, inside.name(path)) if inside else path
 
 
 def join(folder: str, *names: str) -> str:
@@ -49,7 +65,7 @@ def is_inside(path: str, folder: str) -> bool:
 
 def stat(path: str) -> Entry | None:
     """Returns the file's size and stamp, or None unless `path` is a file."""
-    return _backend(path).stat(path)
+    return _reader(path).stat(path)
 
 
 def stamp(path: str) -> int:
@@ -60,7 +76,7 @@ def stamp(path: str) -> int:
 
 def read(path: str, start: int = 0, length: int | None = None, stamp: int | None = None) -> bytes:
     """Returns the file, or exactly `length` bytes of it. With `stamp`, fails if the file has changed since."""
-    return _backend(path).read(path, start, length, stamp)
+    return _reader(path, stamp is not None).read(path, start, length, stamp)
 
 
 def read_if_present(path: str) -> bytes | None:
@@ -72,12 +88,12 @@ def read_if_present(path: str) -> bytes | None:
 
 def open_read(path: str, stamp: int | None = None) -> BinaryIO:
     """Opens the file as a seekable, buffered stream."""
-    return _backend(path).open_read(path, stamp)
+    return _reader(path).open_read(path, stamp)
 
 
 def children(folder: str, limit: int | None = None) -> list[Entry]:
     """Lists what is directly inside, sorted. The names of folders end in a slash. A missing folder is empty."""
-    return sorted(_backend(folder).children(folder, limit))
+    return sorted(_reader(f"{folder}/").children(folder, limit))
 
 
 def scan(folder: str, task: ScanTask = (), budget: int | None = None) -> Iterator[Entry | ScanTask]:
@@ -85,7 +101,7 @@ def scan(folder: str, task: ScanTask = (), budget: int | None = None) -> Iterato
 
     On GCS it stops after about `budget` files, and yields tasks for the rest, which can be scanned in parallel.
     """
-    return _backend(folder).scan(folder, task, budget)
+    return _reader(f"{folder}/").scan(folder, task, budget)
 
 
 def draft(scratch: str) -> AbstractContextManager[IO[bytes]]:

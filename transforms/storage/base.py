@@ -1,5 +1,6 @@
 """These types and errors are shared by local storage and GCS."""
 
+import re
 import shlex
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
@@ -9,6 +10,7 @@ from transforms.errors import InputError, JobError
 
 ABSENT = 0  # the stamp of a file that is not there
 CONCURRENT_REQUESTS = 24
+ARCHIVE_IN_PATH = re.compile(r"\.(?i:zip|tar|tar\.gz|tgz)/")
 
 ScanTask = tuple[str, ...]  # a part of a listing, which only its backend reads; () is all of it
 
@@ -37,14 +39,19 @@ def stored_gzipped(path: str) -> InputError:
     )
 
 
-class Backend(Protocol):
-    """A kind of storage. Each method is described at the function of its name in `transforms.storage`."""
+class Reader(Protocol):
+    """Something that holds files. Each method is described at the function of its name in `transforms.storage`."""
 
     def stat(self, path: str) -> Entry | None: ...
     def read(self, path: str, start: int, length: int | None, stamp: int | None) -> bytes: ...
     def open_read(self, path: str, stamp: int | None) -> BinaryIO: ...
     def children(self, folder: str, limit: int | None) -> list[Entry]: ...
     def scan(self, folder: str, task: ScanTask, budget: int | None) -> Iterator[Entry | ScanTask]: ...
+
+
+class Backend(Reader, Protocol):
+    """A kind of storage, which can also be written."""
+
     def draft(self, scratch: str) -> AbstractContextManager[IO[bytes]]: ...
     def commit(self, file: IO[bytes], path: str, if_stamp: int | None, durable: bool) -> bool: ...
     def delete(self, path: str, if_stamp: int | None) -> None: ...

@@ -13,7 +13,7 @@ from transforms.errors import InputError, some
 
 # Lists the job's files in a folder while no manifest does. A name alone proves nothing: other tools write shards too.
 LEDGER = "_unfinished.json"
-_WORK_FILE = re.compile(rf"{WORK}/([0-9a-f]{{32}}\.(pack|tmp)|rejected\.jsonl|v[0-9]+\.damaged)")
+_WORK_FILE = re.compile(rf"{WORK}/([0-9a-f]{{32}}\.(pack|tmp|tar)|rejected\.jsonl|v[0-9]+\.damaged)")
 _LITTER = re.compile(r"(.*/)?(\.DS_Store|\._[^/]*|Thumbs\.db|desktop\.ini|\.gitkeep|\.gitignore|\.nfs\w+)|lost\+found/")
 
 
@@ -175,9 +175,20 @@ def finish(claim: Claim, keep_versions: int | None) -> None:
     ledger = storage.stat(storage.join(claim.folder, LEDGER))
     if (work or ledger) and read_claim(claim.root).get("id", claim.id) == claim.id and claim.is_published():
         _delete(claim.folder, {LEDGER: ledger} if ledger else {}, [LEDGER])
-        _delete(claim.root, work, filter(_WORK_FILE.fullmatch, work))
+        # An inflated archive with no claim beside it was put there for a build that is only starting.
+        done = [name for name in work if _WORK_FILE.fullmatch(name) and (CLAIM in work or not name.endswith(".tar"))]
+        _delete(claim.root, work, done)
         _delete(claim.root, work, [CLAIM])
     storage.remove_if_empty(claim.work)
+
+
+def drop_inflated(root: str) -> None:
+    """Deletes the inflated archives of a build that has found nothing to do, unless another build is under way."""
+    folder = storage.join(root, WORK)
+    work = {f"{WORK}/{entry.name}": entry for entry in storage.children(folder)}
+    if work and CLAIM not in work:
+        _delete(root, work, [name for name in work if _WORK_FILE.fullmatch(name) and name.endswith(".tar")])
+        storage.remove_if_empty(folder)
 
 
 def _advance_latest(claim: Claim) -> None:

@@ -34,6 +34,7 @@ class File(NamedTuple):
     size: int
     stamp: int
     gzipped: bool = False  # see storage.Entry
+    inflated: object = None  # see Request
 
     def require_plain(self) -> None:
         if self.gzipped:

@@ -24,6 +24,7 @@ class Request:
     classes: tuple[str, ...] = ()
     channels: int | None = None
     background: tuple[int, int, int] = (255, 255, 255)
+    inflated: object = None  # the `Inflated` of a compressed tar, which must travel with the paths inside it
     used_globs: set[str] = field(default_factory=set, compare=False)  # those that `excludes` has seen match
 
     def path(self, name: str) -> str:
@@ -31,7 +32,7 @@ class Request:
         return f"{self.root.rpartition('/')[0]}/{name}" if self.is_file else storage.join(self.root, name)
 
     def file(self, entry: storage.Entry) -> File:
-        return File(self.path(entry.name), entry.name, entry.size, entry.stamp, entry.gzipped)
+        return File(self.path(entry.name), entry.name, entry.size, entry.stamp, entry.gzipped, self.inflated)
 
     def find(self, name: str) -> File | None:
         entry = storage.stat(self.path(name))
@@ -62,6 +63,10 @@ def base_name(name: str) -> str:
 def folder_of(name: str) -> str:
     """Returns a name's folder with its closing slash, or "" if it has none."""
     return name[: name.rfind("/") + 1]
+
+
+def is_split(name: str) -> bool:
+    return name.lower() in _SPLITS
 
 
 def split_in(name: str) -> str | None:

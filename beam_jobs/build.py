@@ -18,8 +18,10 @@ from transforms.list_images import ListImages
 from transforms.open_output import OpenOutput
 from transforms.pack_images import PackImages
 from transforms.planning.history import refuse_slips
+from transforms.planning.selecting import settle
 from transforms.publish import Publish
 from transforms.read_last_version import ReadLastVersion
+from transforms.select_images import select_images
 from transforms.sources.base import Source
 from transforms.sources.detect import open_source
 from transforms.write_shards import WriteShards
@@ -29,6 +31,7 @@ __all__ = ["BuildConfig", "BuildResult", "add_stages", "build"]
 
 def add_stages(listed: beam.PCollection, config: BuildConfig, source: Source) -> beam.PCollection:
     """Applies every stage after `ListImages`. The result holds the new dataset's folder, unless it was up to date."""
+    listed, config, source = select_images(listed, config, source)
     plan = listed | OpenOutput(config, source)
     earlier = plan | ReadLastVersion() if config.versioned else None
     images, rejected = listed | PackImages(source, plan, earlier)
@@ -52,6 +55,7 @@ def build(config: BuildConfig, beam_args: Sequence[str] = ()) -> BuildResult | N
     runner = choose.choose_runner(beam_args, config)
     source = open_source(config)
     config.pixel_options(source.defaults)
+    settle(config, source)  # so that a bad --class_map fails before the output is touched
     with exclusive(config.output):
         before = output.look(config.output, config.versioned)
         refuse_slips(config, before)

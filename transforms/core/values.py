@@ -94,6 +94,7 @@ class Limit:
 
     amount: Fraction
     percent: bool
+    least_whole: int = 0  # a percentage is taken of at least this many
 
     @classmethod
     def parse(cls, flag: str, value: object) -> "Limit":
@@ -103,7 +104,7 @@ class Limit:
         return cls(Fraction(match[1] or match[2]), percent=bool(match[1]))
 
     def passed_by(self, part: int, whole: int) -> bool:
-        return part > (self.amount * whole / 100 if self.percent else self.amount)
+        return part > (self.amount * max(whole, self.least_whole) / 100 if self.percent else self.amount)
 
     def __str__(self) -> str:
         return f"{float(self.amount):g}%" if self.percent else str(self.amount)
@@ -146,6 +147,10 @@ def shares(value: str | Mapping[str, object]) -> tuple[Share, ...]:
             "or give one split the share `rest`."
         )
     return result
+
+
+def folds(count: int) -> tuple[Share, ...]:
+    return tuple(Share(f"fold{number}", Fraction(1, count)) for number in range(count))
 
 
 def _share(name: str, text: str) -> Share:

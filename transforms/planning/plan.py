@@ -97,7 +97,7 @@ def decide(listing: ListingSummary, config: BuildConfig, source: Source) -> Deci
     found.refuse_foreign(config.output)
     if manifest and not (same or config.overwrite or config.versioned):
         before = manifest["options"]
-        changed = [f"--{name}" for name, value in spec.options.items() if before.get(name) != value]
+        changed = [f"--{name}" for name in spec.options | before if before.get(name) != spec.options.get(name)]
         raise InputError(
             f"--output {config.output} holds a finished dataset that differs in "
             f"{', '.join(changed) or 'its images or labels'}. Add --overwrite to replace it, or use another folder."

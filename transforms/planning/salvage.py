@@ -17,7 +17,7 @@ from transforms.dataset import index, records
 from transforms.dataset import manifest as manifests
 from transforms.dataset.manifest import Manifest
 from transforms.errors import InputError, JobError, MissingFileError, some
-from transforms.planning.forgotten import WITHOUT
+from transforms.planning.forgotten import WITHOUT, is_given
 
 
 def stored_stats(folder: str) -> dict[str, Any] | None:
@@ -87,9 +87,10 @@ def was_divided_alike(folder: str, manifest: Manifest, config: BuildConfig, spli
         "seed": (order != sorted(order), "was shuffled by another seed"),  # a shard lies in the order of these hashes
     }
     for name, (differs, sign) in signs.items():
-        if differs and not config.gives(name):
+        if differs and not is_given(config, name):
+            flag = "folds" if name == "splits" and "fold0" in gone else name
             raise InputError(
-                f"{folder} {sign}. Give the options that it was built with, --{name} among them, or, if it is meant, "
+                f"{folder} {sign}. Give the options that it was built with, --{flag} among them, or, if it is meant, "
                 f"add --{name} {WITHOUT[name]}"
             )
     return bool(config.splitting.shares) and not any(differs for differs, _ in signs.values())

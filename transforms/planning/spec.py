@@ -4,13 +4,13 @@ import hashlib
 import json
 from collections import Counter
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import zip_longest
 from typing import Any
 
 import pyarrow as pa
 
-from transforms.config.build import OPTIONAL_ROW_OPTIONS, ROW_OPTIONS, BuildConfig
+from transforms.config.build import NONE, OPTIONAL_ROW_OPTIONS, ROW_OPTIONS, BuildConfig
 from transforms.config.parts import Limits, OutputOptions, ShardOptions, SplitOptions
 from transforms.core import rows as rowlib
 from transforms.core import values
@@ -21,9 +21,13 @@ from transforms.errors import InputError, describe_counts, some
 from transforms.images.options import PixelOptions
 from transforms.images.recipe import Recipe
 from transforms.planning.listing import ListingSummary
+from transforms.planning.own_class import require_shared_classes
 from transforms.planning.quotas import require_enough
+from transforms.planning.sampling import TOO_MANY, UNSAMPLED
 from transforms.sources.base import Source
 from transforms.sources.classes import sort_classes
+
+_LEAST_SAMPLE = 100  # fewer images than this say little about the share of rejects
 
 
 @dataclass(frozen=True)
@@ -77,6 +81,8 @@ class DatasetSpec:
             name: value for name, value in self.options.items() if name not in ROW_OPTIONS + OPTIONAL_ROW_OPTIONS
         }
         identity = [FORMAT_VERSION, options, self.source.multi_label, self.source.classes, self.listing.digest]
+        if "min_per_class" in self.options:  # it takes away the id of a class with no image, which no row shows
+            identity.append(self.classes)
         return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
 
 
@@ -86,7 +92,10 @@ def specify(
     """Checks the options against the listing. The `inherited` classes, those of the last version, keep their ids."""
     if not listing.found:
         ignored = f" Ignored: {describe_counts(listing.ignored)}." if listing.ignored else ""
-        raise InputError(f"--input {config.input} holds no images.{ignored} Check the path, and --exclude if given.")
+        flags = "--exclude and --class_map" if config.class_map else "--exclude"
+        raise InputError(
+            f"--input {', '.join(config.inputs)} holds no images.{ignored} Check the path, and {flags} if given."
+        )
     if unfit := listing.repeated_label or (not source.multi_label and listing.not_one_label):
         wanted = "each class at most once" if source.multi_label else "exactly one class"
         raise InputError(
@@ -110,16 +119,19 @@ def specify(
         splitting=config.splitting,
         sharding=ShardOptions(config.shard_size, config.normalize, config.stats_split),
         output=OutputOptions(config.output, config.overwrite, config.versioned, config.keep_versions),
-        limits=config.limits,
+        limits=_limits(listing, config),
         options=_recorded_options(config, source, recipe),
-        classes=_asked_classes(listing, source, inherited) if config.classes else _classes(listing, source, inherited),
+        classes=_classes(listing, config, source, inherited),
         source_splits=source_splits,
         pool=pool,
     )
-    if config.labels and listing.examples and not spec.classes:
-        raise InputError(f"--labels {config.labels} gives no image a class. Check --label_columns.")
+    require_shared_classes(listing, config, source)
+    tables = source.label_table.tables if source.label_table else []
+    if any(table.has_labels for table in tables) and listing.examples and not spec.classes:
+        flags = "--label_columns and --class_map" if config.class_map else "--label_columns"
+        raise InputError(f"--labels {', '.join(config.label_tables)} gives no image a class. Check {flags}.")
     if listing.examples:
-        _check_splits(spec, inherited)
+        _check_splits(spec, inherited, "--folds" if config.folds else "--splits")
     return spec
 
 
@@ -135,26 +147,46 @@ def _recorded_options(config: BuildConfig, source: Source, recipe: Recipe) -> di
         "group_column": config.splitting.group_column,
         **config.given(OPTIONAL_ROW_OPTIONS),
     }
+    if config.class_map == NONE:
+        del options["class_map"]
     return dict(json.loads(json.dumps(options)))
 
 
-def _classes(listing: ListingSummary, source: Source, inherited: tuple[str, ...]) -> tuple[str, ...]:
-    known = [*inherited, *source.classes]
-    return tuple(dict.fromkeys([*known, *sort_classes(listing.classes() - set(known))]))
+def _limits(listing: ListingSummary, config: BuildConfig) -> Limits:
+    """One bad file must not fail a small sample of a sound input."""
+    whole = listing.found + listing.ignored[UNSAMPLED] + listing.ignored[TOO_MANY]
+    least = min(whole, _LEAST_SAMPLE) if whole > listing.found else 0
+    return replace(config.limits, rejected=replace(config.limits.rejected, least_whole=least))
 
 
-def _asked_classes(listing: ListingSummary, source: Source, inherited: tuple[str, ...]) -> tuple[str, ...]:
-    if unlisted := {name for _, name in listing.labels} - set(source.classes):
+def _classes(
+    listing: ListingSummary, config: BuildConfig, source: Source, inherited: tuple[str, ...]
+) -> tuple[str, ...]:
+    listed, own = listing.classes(), source.classes
+    if config.min_per_class:  # a class that is left out has no id, and takes the next one when it has grown
+        with_id = set(inherited).intersection(own)
+        own = (
+            *(name for name in inherited if name in with_id),
+            *(name for name in own if name in listed and name not in with_id),
+        )
+    if config.classes:
+        return _asked_classes(listing, own, inherited)
+    known = [*inherited, *own]
+    return tuple(dict.fromkeys([*known, *sort_classes(listed - set(known))]))
+
+
+def _asked_classes(listing: ListingSummary, asked: tuple[str, ...], inherited: tuple[str, ...]) -> tuple[str, ...]:
+    if unlisted := {name for _, name in listing.labels} - set(asked):
         raise InputError(
             f"The input has classes that --classes does not name: {some(sort_classes(unlisted))}. "
             "Add them, or leave their images out with --exclude."
         )
-    if moved := [old for old, new in zip_longest(inherited, source.classes) if old not in (None, new)]:
+    if moved := [old for old, new in zip_longest(inherited, asked) if old not in (None, new)]:
         raise InputError(
             f"--classes would change the id of {some(moved)}, which earlier versions have fixed. Keep the old "
             "classes in their order and add new ones at the end, or build into a new folder."
         )
-    return source.classes
+    return asked
 
 
 def _require_known(flag: str, names: Iterable[str], known: Collection[str]) -> None:
@@ -162,7 +194,7 @@ def _require_known(flag: str, names: Iterable[str], known: Collection[str]) -> N
         raise InputError(f"--{flag} names {some(unknown)}, but the splits are {some(sorted(known), 20)}. Correct it.")
 
 
-def _check_splits(spec: DatasetSpec, inherited: Iterable[str]) -> None:
+def _check_splits(spec: DatasetSpec, inherited: Iterable[str], flag: str) -> None:
     shares, splits, inherited = spec.splitting.shares, spec.splits, set(inherited)
     if len(splits) > values.MOST_SPLITS:
         raise InputError(
@@ -172,12 +204,12 @@ def _check_splits(spec: DatasetSpec, inherited: Iterable[str]) -> None:
     if shares:
         if TRAIN not in spec.source_splits:
             raise InputError(
-                f"--splits divides the split `train`, but the source has {some(sorted(spec.source_splits))}. "
+                f"{flag} divides the split `train`, but the source has {some(sorted(spec.source_splits))}. "
                 "Rename one with --split_map NAME=train."
             )
         if taken := [name for name, count in Counter(splits).items() if count > 1]:
             raise InputError(
-                f"--splits makes {some(taken)}, which the source already has. Choose another name, or merge the "
+                f"{flag} makes {some(taken)}, which the source already has. Choose another name, or merge the "
                 f"source's split into the pool with --split_map {taken[0]}=train."
             )
         if any(share.count for share in shares) and (spec.source.multi_label or not spec.classes):

@@ -27,7 +27,7 @@ def asked_classes(option: str | Sequence[str] | None) -> tuple[str, ...]:
     listed = option
     if isinstance(option, str):
         if ("," not in option or "/" in option[:200]) and len(option) < 256 and storage.stat(option):
-            listed = _read_text(option).splitlines()
+            listed = read_text("classes", option, "a name").splitlines()
             listed = listed[0] if len(listed) == 1 else listed
         elif "," not in option and (option.endswith(".txt") or "/" in option):
             raise InputError(f"--classes {option} is not a file. Give a file with a name a line, or a comma list.")
@@ -39,9 +39,10 @@ def asked_classes(option: str | Sequence[str] | None) -> tuple[str, ...]:
     return names
 
 
-def _read_text(path: str) -> str:
+def read_text(flag: str, path: str, line: str) -> str:
+    """Returns the text of the file that a flag names. `line` says what each of its lines should hold."""
     data = storage.read(path)
     with suppress(UnicodeDecodeError):  # The file may be cut short inside a character.
         if encoding := find_encoding(data):
             return data.decode(encoding)
-    raise InputError(f"--classes {path} is damaged or is not text. Save it as UTF-8, with a name a line.")
+    raise InputError(f"--{flag} {path} is damaged or is not text. Save it as UTF-8, with {line} a line.")

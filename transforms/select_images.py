@@ -1,0 +1,82 @@
+"""The stage that renames classes and leaves images out, before anything is decoded."""
+
+import sys
+from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+import apache_beam as beam
+
+from transforms.config.build import SELECTING_OPTIONS, BuildConfig
+from transforms.core import rows as rowlib
+from transforms.planning import sampling, selecting
+from transforms.planning.listing import ListingSummary
+from transforms.planning.sampling import RangeSizes, Sample, StratumSizes
+from transforms.sources.base import Source
+from transforms.sources.class_map import read_class_map
+from transforms.wiring import GroupRows, Stage, compact, singleton, summed, unpacking
+
+
+class Selected(NamedTuple):
+    """What the later stages take in place of the listing, the options and the source."""
+
+    listed: beam.PCollection
+    config: BuildConfig
+    source: Source
+
+
+def select_images(listed: beam.PCollection, config: BuildConfig, source: Source) -> Selected:
+    """Takes and gives tables of `rows.LISTED`, in which what is left out is ignored. Steps are added only as asked."""
+    if not config.given(SELECTING_OPTIONS):
+        return Selected(listed, config, source)
+    known = source.classes
+    config, source = selecting.settle(config, source)
+    if read_class_map(config.class_map):
+        class_map = _summary(listed, "OldClasses") | "CheckClassMap" >> beam.Map(_checked_map, config, known)
+        listed = _relabel(listed, "MapClasses", class_map, source, selecting.UNMAPPED)
+    if config.min_per_class:
+        small = _summary(listed, "NewClasses") | beam.Map(selecting.small_classes, config.min_per_class)
+        listed = _relabel(listed, "MinPerClass", small, source, selecting.TOO_FEW)
+    for name, size, per_class in ("MaxPerClass", config.max_per_class, True), ("Limit", config.limit, False):
+        if size:
+            sample = Sample(size, per_class, int(config.seed), config.splitting.renamed)
+            sized = _summary(listed, f"Before{name}") | f"Size{name}" >> beam.Map(_sized, sample)
+            listed = compact(listed | name >> _Thin(sized))
+    return Selected(listed, config, source)
+
+
+def _summary(listed: beam.PCollection, name: str) -> beam.PCollection:
+    return listed | name >> (beam.Map(ListingSummary.of) | beam.CombineGlobally(ListingSummary.merged))
+
+
+def _checked_map(listing: ListingSummary, config: BuildConfig, known: tuple[str, ...]) -> dict[str, str]:
+    for warning in selecting.check_class_map(listing, config, known):
+        with suppress(OSError):
+            print(f"Warning: {warning}", file=sys.stderr, flush=True)
+    return read_class_map(config.class_map)
+
+
+def _relabel(
+    listed: beam.PCollection, name: str, class_map: beam.PCollection, source: Source, kind: str
+) -> beam.PCollection:
+    return compact(listed | name >> beam.Map(selecting.relabel, singleton(class_map), source.multi_label, kind))
+
+
+def _sized(listing: ListingSummary, sample: Sample) -> Sample:
+    return replace(sample, class_sizes=selecting.class_sizes(listing))
+
+
+class _Thin(Stage):
+    def __init__(self, sample: beam.PCollection) -> None:
+        super().__init__()
+        self._sample = sample
+
+    def expand(self, listed: beam.PCollection) -> beam.PCollection:
+        sample = singleton(self._sample)
+        strata = summed(listed | "CountStrata" >> beam.Map(StratumSizes.of, sample), StratumSizes)
+        ranges = summed(listed | "CountRanges" >> beam.Map(RangeSizes.of, sample, strata), RangeSizes)
+        edges = singleton(self._sample | beam.Map(sampling.find_edges, strata, ranges))
+        candidates = listed | beam.Map(sampling.candidates, sample, strata, edges)
+        cells = (candidates,) | GroupRows(lambda rows: rowlib.array(rows["cell"]))
+        cuts = cells | beam.FlatMap(unpacking(sampling.find_cuts)) | beam.combiners.ToDict()
+        return listed | beam.Map(sampling.keep, sample, singleton(cuts))

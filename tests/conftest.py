@@ -2,6 +2,7 @@ import os
 
 # Before any Google library is imported, or it probes the cloud metadata address.
 os.environ.update(NO_GCE_CHECK="true", TF_CPP_MIN_LOG_LEVEL="3", CUDA_VISIBLE_DEVICES="")
+os.environ.update(HF_HUB_OFFLINE="1", HF_DATASETS_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1")
 os.environ["STORAGE_EMULATOR_HOST"] = "http://127.0.0.1:9"  # a stray gs:// path never leaves this machine
 
 import gc

@@ -13,8 +13,10 @@ from transforms.config.fields import paths
 from transforms.core.rows import TRAIN
 from transforms.errors import describe_counts
 from transforms.list_images import ListImages
+from transforms.planning.selecting import settle
 from transforms.planning.spec import DatasetSpec
 from transforms.planning.warnings import listing_warnings, split_sizes
+from transforms.select_images import select_images
 from transforms.sources import notes
 from transforms.sources.detect import open_source
 
@@ -31,14 +33,14 @@ def preview(config: BuildConfig, beam_args: Sequence[str] = ()) -> Iterator[str]
     source = open_source(config)
     LocalRunner(["--direct_running_mode=multi_threading"]).run(
         lambda pipeline: (
-            pipeline
-            | ListImages(source)
+            select_images(pipeline | ListImages(source), config, source).listed
             | beam.Map(forecast.GroupedListing.of, source, config.splitting.renamed)
             | beam.CombineGlobally(forecast.GroupedListing.merged)
             | beam.Map(_keep)
         )
     )
     found = _listings.pop()
+    config, source = settle(config, source)
     warnings: list[str] = []
     if config.output == os.devnull:  # none was given
         spec = forecast.checked_spec(found.listing, config, source)

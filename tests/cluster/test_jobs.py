@@ -1,17 +1,25 @@
 """Every job, on each engine."""
 
-from tests import worker_cases
+import pytest
+
+from tests import worker_archives, worker_cases, worker_inputs, worker_selecting
 from tests.worker_cases import SMALL, upload_pets
 
 JOB = ["build", "--input=gs://bucket/in", "--output=gs://bucket/out", *SMALL]
 
 
-def test_two_nights_of_a_table(run, gcs, command, tmp_path):
-    worker_cases.two_nights_of_a_table(run, gcs, command, tmp_path)
-
-
-def test_an_array_and_its_count(run, gcs, command, tmp_path):
-    worker_cases.an_array_and_its_count(run, gcs, command, tmp_path)
+@pytest.mark.parametrize(
+    "case",
+    [
+        worker_cases.two_nights_of_a_table,
+        worker_cases.an_array_and_its_count,
+        worker_archives.archives,
+        worker_inputs.several_inputs,
+        worker_selecting.a_selection,
+    ],
+)
+def test_a_job_gives_the_local_result(case, run, gcs, command, tmp_path):
+    case(run, gcs, command, tmp_path)
 
 
 def test_a_failure_arrives_as_our_own_message(run, gcs, tmp_path):

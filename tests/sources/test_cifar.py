@@ -25,7 +25,7 @@ def test_cifar(data, binary):
     for name in ("coarse", "coarse_label"):
         assert check(data / "100", written, label_columns=name).classes == tuple(files.COARSE)
     fails(data, "several sets")
-    fails(data / "ten/cifar-10.tar.gz", "Unpack it")
+    fails(data / "ten/cifar-10.tar.gz", "no archive")
     fails(data / "ten", "--label_columns cannot apply", label_columns="coarse")
     fails(data / "100", "fine or coarse", label_columns="medium")
 

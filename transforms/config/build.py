@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import MISSING, dataclass, fields, replace
-from fractions import Fraction
 from functools import cached_property
 from typing import Any
 
@@ -105,14 +104,12 @@ class BuildConfig:
             object.__setattr__(self, "seed", _Unstated(0))
         apply_billing(self)
         # These are parsed now, so that a bad value fails now.
-        _ = self.limits, self.splitting, PixelOptions(size=self.size, background=self.background)  # type: ignore[arg-type]
+        _ = self.limits, self.splitting, PixelOptions(**self.given(["size", "background", "pixel_range"]))
         if not self.labels:
             # Containers take --label_columns too, so it is refused only once the input is known.
             allowed = ("label_columns", "group_column") if self.group_column == NONE else ("label_columns",)
             self.refuse([name for name in TABLE_OPTIONS if name not in allowed], "without --labels")
             self.refuse(["merge_rows"], "without --labels")
-        elif self.layout != "auto":
-            self.refuse(["layout"], "with --labels, which gives the labels and splits")
         if not self.merge_rows:
             self.refuse(["present_column"], "without --merge_rows")
         if self.folds:
@@ -154,7 +151,7 @@ class BuildConfig:
 
     @cached_property
     def splitting(self) -> SplitOptions:
-        folds = tuple(values.Share(f"fold{n}", Fraction(1, self.folds)) for n in range(self.folds or 0))
+        folds = values.folds(self.folds or 0)
         return SplitOptions(
             shares=folds if self.splits is None or self.splits == NONE else values.shares(self.splits),
             renamed={} if self.split_map == NONE else values.pairs("split_map", self.split_map or ""),

@@ -70,7 +70,7 @@ def _as_annotated(spec: Field[Any], value: Any) -> Any:
     """Keeps a value of a type that the field's annotation names. Any other becomes the flag's text, or is refused."""
     types = {get_origin(kind) or kind for kind in get_args(spec.type)}
     if isinstance(value, Mapping) and Mapping in types:
-        return {name: _text(spec.name, item) for name, item in value.items()}
+        return {name: "" if item is None else _text(spec.name, item) for name, item in value.items()}
     if _is_list(value) and Mapping in types:
         return ",".join(_text(spec.name, item) for item in value)
     if _is_list(value) and types & {Sequence, tuple}:

@@ -32,4 +32,4 @@ def require_shared_classes(listing: ListingSummary, config: BuildConfig, source:
 
 
 def _tables(source: Source) -> list[Table]:
-    return [source.label_table.table] if source.label_table else []
+    return source.label_table.tables if source.label_table else []

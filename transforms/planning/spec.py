@@ -20,6 +20,7 @@ from transforms.dataset.manifest import FORMAT_VERSION
 from transforms.errors import InputError, describe_counts, some
 from transforms.images.options import PixelOptions
 from transforms.images.recipe import Recipe
+from transforms.images.unread import advice_for_ignored
 from transforms.planning.listing import ListingSummary
 from transforms.planning.own_class import require_shared_classes
 from transforms.planning.quotas import require_enough
@@ -92,6 +93,7 @@ def specify(
     """Checks the options against the listing. The `inherited` classes, those of the last version, keep their ids."""
     if not listing.found:
         ignored = f" Ignored: {describe_counts(listing.ignored)}." if listing.ignored else ""
+        ignored += "".join(f" {line}" for line in advice_for_ignored(listing.ignored))
         flags = "--exclude and --class_map" if config.class_map else "--exclude"
         raise InputError(
             f"--input {', '.join(config.inputs)} holds no images.{ignored} Check the path, and {flags} if given."

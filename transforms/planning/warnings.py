@@ -9,6 +9,7 @@ from fractions import Fraction
 from transforms.core.rows import TRAIN
 from transforms.core.values import Share
 from transforms.errors import some
+from transforms.images.unread import advice_for_ignored
 from transforms.planning.listing import ListingSummary
 from transforms.planning.quotas import targets
 from transforms.planning.spec import DatasetSpec
@@ -21,6 +22,7 @@ from transforms.sources.table_labels import MERGE_HINT
 LARGE_SHARD = 2_000_000_000  # bytes
 _RECORD_BYTES = 1024  # room for all of a record but its image and its flags
 _BYTES_PER_VALUE = {"float32": 4, "raw": 1, "png": 0.5, "jpeg": 0.1}  # the last two are usual for photos
+_FEW_PICTURES = 20  # so many may only illustrate a repository
 
 
 def listing_warnings(spec: DatasetSpec) -> Iterator[str]:
@@ -36,6 +38,7 @@ def listing_warnings(spec: DatasetSpec) -> Iterator[str]:
     if len(classes) == 1 and not spec.source.multi_label:
         yield f"There is only one class, {classes[0]!r}. Should --input be that folder, or --layout be flat?"
     yield from _label_warnings(listing)
+    yield from advice_for_ignored(listing.ignored)
     for split, count in sorted(listing.unlabelled.items()):
         if 0 < count < listing.examples[split]:
             yield f"{count:,} images of the source's split {split!r} have no label, and are written with -1."
@@ -60,6 +63,14 @@ def _label_warnings(listing: ListingSummary) -> Iterator[str]:
             f"To use them, add --label_pattern {shlex.quote(found.pattern)}"
         )
     yield from notes.warnings(listing.notes)
+    classes: dict[str, set[str]] = {}
+    for split, name in listing.labels:
+        classes.setdefault(split, set()).add(name)
+    for split, names in sorted(classes.items()):
+        if TRAIN in classes and not names & classes[TRAIN]:
+            yield f"The split {split!r} shares no class with {TRAIN!r}: it has {some(sorted(names))}. Check its labels."
+    if listing.ignored[".parquet file"] and listing.found < _FEW_PICTURES:
+        yield "Parquet files were ignored. If they hold the images, give their own folder as --input."
     conflicts = listing.rejects.reasons["conflicting_rows"]
     if 20 * conflicts > listing.found and any(detail.endswith(MERGE_HINT) for *_, detail in listing.rejects.first):
         yield f"{conflicts:,} images have rows that disagree. If each row gives one of its labels, add --merge_rows."

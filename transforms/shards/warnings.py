@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from transforms.core.totals import ClassCounts
 from transforms.dataset import manifest as manifests
 from transforms.errors import counted, some
-from transforms.images.unread import advice_for_ignored
 from transforms.planning.warnings import listing_warnings, uneven_splits
 from transforms.shards.checks import CheckedDataset
 
@@ -19,7 +18,6 @@ def dataset_warnings(checked: CheckedDataset) -> Iterator[str]:
     if lost := [name for name in plan.classes if not present[name] and name in listed]:
         yield f"Every image of the class {some(lost)} was rejected or dropped."
     yield from listing_warnings(plan)
-    yield from advice_for_ignored(plan.listing.ignored)
     yield from checked.example_totals.pixel_notes.warnings()
     if enlarged * 2 > checked.written:
         yield f"Most images ({enlarged:,} of {checked.written:,}) were enlarged. Try a smaller --size."

@@ -75,7 +75,7 @@ def _rules(source: Source, config: BuildConfig) -> LabelRules:
 def _with_tables(source: Source, config: BuildConfig) -> Source:
     openers: dict[str, Opener] = {}
     size = 0
-    for path in dict.fromkeys(config.label_tables):
+    for path in dict.fromkeys(map(storage.resolved, config.label_tables)):
         if (entry := storage.stat(path)) is None:
             raise InputError(f"--labels {path} is not a file. Give the path of a label table.")
         openers[path], size = functools.partial(storage.open_read, path, entry.stamp), size + entry.size

@@ -46,7 +46,7 @@ def open_input(root: str, config: BuildConfig, classes: tuple[str, ...]) -> Sour
         image=config.image_feature,
         classes=classes,
         channels=config.channels,
-        background=values.colour(config.background),
+        background=None if config.alpha == "ignore" else values.colour(config.background),
         inflated=entered and entered.inflated,
     )
     source = recognise.from_file(request, file) if file else recognise.from_folder(request, entries)

@@ -10,7 +10,7 @@ from transforms.dataset.writing.claim import WORK
 from transforms.errors import InputError, some
 from transforms.images.formats import EXTENSIONS, SIGNATURE_BYTES, looks_like_image
 from transforms.sources.base import Source
-from transforms.sources.containers import built, record_files
+from transforms.sources.containers import built, parquet, parquet_names, record_files
 from transforms.sources.containers.blobs import File
 from transforms.sources.containers.request import Request, base_name, folder_of
 from transforms.sources.files import encode_key, extension, is_litter
@@ -51,8 +51,9 @@ def from_folder(request: Request, top: Sequence[storage.Entry]) -> Source | None
         return None
     if source := _open_set(request, files):
         return source
-    if previews:
-        return None
+    if previews:  # a repository may show a picture of its Parquet files' contents
+        shards = [file for file in files if parquet_names.is_shard(file.name) and parquet.recognises(file)]
+        return parquet.open_parquet(request, shards) if shards else None
     if source := _open_spread(request, files, unknown, sniffed):
         return source
     if not unknown:  # or those may be images, which the listing will find by their content

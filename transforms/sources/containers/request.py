@@ -23,7 +23,7 @@ class Request:
     image: str | None = None  # --image_feature
     classes: tuple[str, ...] = ()
     channels: int | None = None
-    background: tuple[int, int, int] = (255, 255, 255)
+    background: tuple[int, int, int] | None = (255, 255, 255)  # None drops a fourth channel
     inflated: object = None  # the `Inflated` of a compressed tar, which must travel with the paths inside it
     used_globs: set[str] = field(default_factory=set, compare=False)  # those that `excludes` has seen match
 

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from transforms.core import rows as rowlib
 from transforms.packs import cutting, packing
+from transforms.packs.annotating import pack_annotated
 from transforms.planning.plan import Plan
 from transforms.sources.base import Source
 from transforms.sources.several import SeveralSources
@@ -80,10 +81,10 @@ def _cut(cell: tuple[Any, ...], plan: Plan) -> Iterator[tuple[Any, pa.Table]]:
 class _Decode(beam.DoFn):
     def __init__(self) -> None:
         super().__init__()
-        self._pack = offloaded(packing.pack)
+        self._pack, self._pack_annotated = offloaded(packing.pack), offloaded(pack_annotated)
 
     def process(self, keyed: tuple[Any, pa.Table], plan: Plan) -> Iterator[Any]:
-        for rows in self._pack(keyed, plan):
+        for rows in (self._pack_annotated if plan.carried.is_annotated else self._pack)(keyed, plan):
             if len(usable := rowlib.usable(rows)):
                 yield usable
             if len(usable) < len(rows):

@@ -5,9 +5,11 @@ from dataclasses import MISSING, dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
+from transforms.config.carried import parse_columns, require_once
 from transforms.config.fields import BILLING_HELP, Names, Pairs, apply_billing, option, parse_fields, paths
 from transforms.config.parts import Limits, SplitOptions
 from transforms.core import values
+from transforms.core.features import Carried
 from transforms.core.values import MOST_SPLITS
 from transforms.errors import InputError
 from transforms.images.options import CHANNELS, ENCODINGS, INTERPOLATIONS, QUALITY_RANGE, RESIZE_MODES, PixelOptions
@@ -19,7 +21,7 @@ SELECTING_OPTIONS = ("class_map", "min_per_class", "max_per_class", "limit")
 # These only choose rows and give them their labels.
 ROW_OPTIONS = ("layout", "exclude", "labels", *TABLE_OPTIONS)
 # So do these, which a manifest records only when they are given.
-OPTIONAL_ROW_OPTIONS = ("label_pattern", "merge_rows", "present_column", *SELECTING_OPTIONS)
+OPTIONAL_ROW_OPTIONS = ("label_pattern", "merge_rows", "present_column", "boxes", "masks", *SELECTING_OPTIONS)
 
 
 class _Unstated(int):
@@ -57,6 +59,17 @@ class BuildConfig:
     label_values: str | None = option("What other flag cells mean, as in blank=0,-1=1.")
     merge_rows: bool = option("The rows of one image add up to its labels (multi-label).", False)
     present_column: str | None = option("With --merge_rows, a row whose cell in this column says no adds no label.")
+    columns: Names | None = option("Columns of the table to keep in each record, as in age:float,visits:int,caption.")
+    target: Names | None = option("Columns of the table whose numbers are the record's `target`, for regression.")
+    boxes: Names | None = option(
+        "COCO JSON, a folder of Pascal VOC XML, a YOLO .yaml or label folder, or a table of boxes. Repeatable.",
+        path=True,
+        repeat=True,
+    )
+    masks: Names | None = option(
+        "A folder of masks that pair with the images by stem, or COCO JSON. Repeatable.", path=True, repeat=True
+    )
+    mask_values: Pairs | None = option("What mask pixels mean, as in 0=background,255=cell or #ff0000=car.")
     image_feature: str | None = option("The TFRecord feature or .npz array of images. Default: found by its name.")
     classes: Names | None = option("A comma list or text file that fixes the class order. Default: found, sorted.")
     class_map: Pairs | None = option("OLD=NEW,... or a file of such lines. Merges and renames. OLD= drops a class.")
@@ -77,6 +90,7 @@ class BuildConfig:
     color_profile: str | None = option(
         "ignore an embedded colour profile, or convert through it to srgb. Default: ignore.", choices=("ignore", "srgb")
     )
+    transform: str | None = option("MODULE:FUNCTION, your own step on each upright image before it is resized.")
     encoding: str | None = option("How pixels are stored. Default: jpeg; arrays: png.", choices=ENCODINGS)
     quality: int | None = option("JPEG quality. Default: 95.", whole=QUALITY_RANGE)
     normalize: str | None = option("The scaling of float32 pixels. Default: unit.", choices=NORMALIZE_MODES)
@@ -109,7 +123,17 @@ class BuildConfig:
             # Containers take --label_columns too, so it is refused only once the input is known.
             allowed = ("label_columns", "group_column") if self.group_column == NONE else ("label_columns",)
             self.refuse([name for name in TABLE_OPTIONS if name not in allowed], "without --labels")
-            self.refuse(["merge_rows"], "without --labels")
+            self.refuse(["merge_rows", "columns", "target"], "without --labels")
+        if not self.masks:
+            self.refuse(["mask_values"], "without --masks")
+        else:
+            self.refuse(["class_map", "min_per_class"], "with --masks, whose classes --mask_values names and merges")
+        if self.carried.is_annotated:
+            self.refuse(["transform"], "with --boxes or --masks, which could not follow its changes")
+            labelling = ["label_pattern", "label_columns", "label_separator", "label_values", "merge_rows"]
+            self.refuse(labelling, "with --boxes or --masks, which give the labels")
+        if self.carried.is_annotated or self.target:
+            self.refuse(["hide_labels"], "with --boxes, --masks or --target, which it would not hide")
         if not self.merge_rows:
             self.refuse(["present_column"], "without --merge_rows")
         if self.folds:
@@ -159,6 +183,12 @@ class BuildConfig:
             group_column=None if self.group_column == NONE else self.group_column,
             drops_duplicates=self.duplicates == "drop",
         )
+
+    @cached_property
+    def carried(self) -> Carried:
+        targets = values.names(self.target or "")
+        require_once("target", targets)
+        return Carried(parse_columns(self.columns or ""), targets, bool(self.boxes), bool(self.masks))
 
     @cached_property
     def limits(self) -> Limits:

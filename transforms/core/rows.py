@@ -8,6 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
+from transforms.core.annotations import StoredMask
+
 BATCH_ROWS = 16_384
 CELL_ROWS = 32_768  # about how many rows one worker holds after a shuffle
 IGNORED = "ignored"  # as a reason: not an image of this dataset, and so not counted as found
@@ -22,6 +24,9 @@ LISTED = pa.schema(
         ("labels", pa.list_(pa.string())),  # class names; null when unlabelled
         ("split", pa.string()),
         ("group", pa.string()),
+        ("cells", pa.list_(pa.string())),  # those of --columns and then of --target, as text that Arrow can cast
+        ("boxes", pa.binary()),  # this and the next are records of `core.annotations`
+        ("mask", pa.binary()),
         ("reason", pa.string()),  # why the image is left out, or null
         ("detail", pa.string()),
     ]
@@ -38,6 +43,7 @@ DECODED = pa.schema(
         ("source_height", pa.int32()),
         ("width", pa.int32()),
         ("height", pa.int32()),
+        ("orientation", pa.int8()),  # the EXIF turn that made it upright
         ("enlarged", pa.bool_()),
         ("pixel_notes", pa.uint8()),  # this and the next two are an images.notes.Notes
         ("source_low", pa.float64()),
@@ -148,8 +154,22 @@ def content_hashes(rows: pa.Table) -> np.ndarray:
     return np.frombuffer(column.buffers()[1], np.uint64, 2 * len(column), 16 * column.offset).reshape(-1, 2)
 
 
+def with_carried(texts: pa.ChunkedArray, rows: pa.Table) -> list[bytes]:
+    """Each row's text, followed by its cells, boxes and mask if it has any. Rows that a user made may lack those."""
+    if all(rows[name].null_count == len(rows) for name in {"cells", "boxes", "mask"}.intersection(rows.column_names)):
+        return list(texts.to_pylist())
+    cells = pc.binary_join(rows["cells"], "\0").cast(pa.binary())
+    carried = (pc.binary_join_element_wise(b"\3", column, b"") for column in (cells, rows["boxes"], rows["mask"]))
+    return list(pc.binary_join_element_wise(texts, *carried, b"", null_handling="replace").to_pylist())
+
+
 def label_hashes(rows: pa.Table) -> np.ndarray:
-    return hashes(pc.binary_join(rows["labels"], "\0").fill_null("\1").cast(pa.binary()).to_pylist())
+    """A hash of all that is said of each decoded image. Where a mask lies changes from run to run, and is left out."""
+    if "mask" in rows.column_names and rows["mask"].null_count < len(rows):
+        masks = zip(rows["mask"].to_pylist(), rows["reason"].to_pylist(), strict=True)
+        crcs = [b"%d" % StoredMask.parse(mask).crc if mask and not reason else None for mask, reason in masks]
+        rows = with_columns(rows, mask=crcs)
+    return hashes(with_carried(pc.binary_join(rows["labels"], "\0").fill_null("\1").cast(pa.binary()), rows))
 
 
 def cell_bits(row_count: int) -> int:

@@ -24,6 +24,7 @@ _COLUMNS = {
     "source_height": "source_height",
     "width": "width",
     "height": "height",
+    "orientation": "orientation",
     "enlarged": "enlarged",
     "pixel_sums": "pixel_sums",
     "pixel_notes": "pixel_notes",
@@ -43,7 +44,7 @@ def added_features(features: Features) -> list[Feature]:
     return [feature for name, feature in features.items() if not feature.encoding and name not in known]
 
 
-def to_parquet(rows: pa.Table, **more: pa.Array | pa.ChunkedArray | np.ndarray) -> bytes:
+def to_parquet(rows: pa.Table, /, **more: pa.Array | pa.ChunkedArray | np.ndarray) -> bytes:
     """An index of these rows, with `more` columns after the key.
 
     Its `key` is text for people, and `raw_key` holds the bytes of the few keys that are not UTF-8.
@@ -82,5 +83,7 @@ def read_index(path: str, entry: dict[str, Any] | None = None) -> pa.Table:
 def earlier_rows(path: str, entry: dict[str, Any] | None = None) -> pa.Table:
     """Reads the index of an earlier version as rows with the schema EARLIER."""
     stored = read_index(path, entry)
-    stored = stored.drop_columns([name for name in ("offset", "length") if name in stored.column_names])
+    # A shard's index may have columns of the user's under any other name.
+    ours = {"key", "label_hash", *_COLUMNS, *(() if "position" in stored.column_names else ("reason", "detail"))}
+    stored = stored.select([name for name in stored.column_names if name in ours])
     return rowlib.conform(stored.rename_columns([_COLUMNS.get(name, name) for name in stored.column_names]), EARLIER)

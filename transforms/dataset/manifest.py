@@ -11,7 +11,7 @@ from transforms.dataset.manifest_fields import CHANGES as CHANGES
 from transforms.dataset.manifest_fields import has_every_field
 from transforms.errors import InputError, JobError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # the newest; a dataset with only the standard features is written as 1
 MANIFEST, LATEST = "manifest.json", "LATEST"
 REJECTED, DUPLICATES, LEFT_OUT = "rejected.jsonl", "duplicates.jsonl", "left_out.parquet"
 STATS, REPORT = "stats.json", "report.html"
@@ -137,7 +137,8 @@ def _parse(data: bytes, folder: str) -> Manifest | None:
 
 
 def _has_damaged_version(manifest: Manifest) -> bool:
-    return manifest.get("checksum") == checksum(manifest | {"format_version": FORMAT_VERSION})
+    versions = range(1, FORMAT_VERSION + 1)
+    return any(manifest.get("checksum") == checksum(manifest | {"format_version": known}) for known in versions)
 
 
 def _is_consistent(manifest: Manifest) -> bool:

@@ -19,6 +19,7 @@ class Converted(NamedTuple):
     pixels: np.ndarray  # (height, width, channels) uint8, before encoding
     source_size: tuple[int, int]  # upright width and height
     enlarged: bool
+    orientation: int = 1  # the EXIF turn that made it upright
 
 
 def convert(
@@ -109,7 +110,7 @@ def _finish(
     for measure in measures:
         measure.add(upright, pixels)
     size = (height, width) if orientation >= 5 else (width, height)
-    return Converted(encode(pixels, options.encoding, options.quality), pixels, size, fit.enlarges)
+    return Converted(encode(pixels, options.encoding, options.quality), pixels, size, fit.enlarges, orientation)
 
 
 def encode(pixels: np.ndarray, encoding: str, quality: int = 95) -> bytes:

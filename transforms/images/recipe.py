@@ -15,10 +15,12 @@ class Recipe:
     input: str | Sequence[str]
     image_feature: str | None
     pixels: PixelOptions
+    annotated: bool = False  # each row needs its orientation, which older versions did not keep
 
     def recorded(self) -> dict[str, Any]:
         """Returns the recipe as it stands among a manifest's options."""
         options = {"input": self.input, **self.pixels.recorded(), "image_feature": self.image_feature}
+        options |= {"annotated": True} if self.annotated else {}
         return dict(json.loads(json.dumps(options)))
 
     def made(self, manifest_options: Mapping[str, Any]) -> bool:

@@ -94,10 +94,15 @@ def resize(
     return pixels if orientation == 1 else upright(pixels, orientation)
 
 
+def margins(size: tuple[int, int], canvas: tuple[int, int]) -> tuple[int, int]:
+    """Returns the padding to the left of a centred picture, and above it."""
+    return round((canvas[0] - size[0]) / 2), round((canvas[1] - size[1]) / 2)
+
+
 def pad(pixels: np.ndarray, canvas: tuple[int, int], background: tuple[int, int, int]) -> np.ndarray:
     height, width, channels = pixels.shape
     colour = Image.new("RGB", (1, 1), background).convert("L" if channels == 1 else "RGB")
     result = np.array(from_pillow(colour.resize(canvas, Image.Resampling.NEAREST)))
-    left, top = round((canvas[0] - width) / 2), round((canvas[1] - height) / 2)
+    left, top = margins((width, height), canvas)
     result[top : top + height, left : left + width] = pixels
     return result

@@ -98,6 +98,7 @@ def _append_image(
         "source_height": source_height,
         "width": width,
         "height": height,
+        "orientation": image.orientation,
         "enlarged": image.enlarged,
         "pixel_notes": int(notes.flags),
         "source_low": notes.low,

@@ -86,4 +86,4 @@ def _identities(rows: pa.Table) -> list[bytes]:
     columns = [rows[name].cast(pa.string()) for name in ("size", "stamp", "split", "group", "reason")]
     texts = [column.cast(pa.binary()) for column in (*columns, pc.binary_join(rows["labels"], "\1"))]
     joined = pc.binary_join_element_wise(rows["key"], *texts, b"\0", null_handling="replace", null_replacement="\2")
-    return list(joined.to_pylist())
+    return rowlib.with_carried(joined, rows)

@@ -14,7 +14,7 @@ from transforms.config.build import NONE, OPTIONAL_ROW_OPTIONS, ROW_OPTIONS, Bui
 from transforms.config.parts import Limits, OutputOptions, ShardOptions, SplitOptions
 from transforms.core import rows as rowlib
 from transforms.core import values
-from transforms.core.features import Features, standard_features
+from transforms.core.features import Carried, Features, standard_features
 from transforms.core.rows import TRAIN
 from transforms.dataset.manifest import FORMAT_VERSION
 from transforms.errors import InputError, describe_counts, some
@@ -38,6 +38,7 @@ class DatasetSpec:
     source: Source
     listing: ListingSummary
     recipe: Recipe
+    carried: Carried
     seed: int
     splitting: SplitOptions
     sharding: ShardOptions
@@ -55,8 +56,16 @@ class DatasetSpec:
     @property
     def features(self) -> Features:
         """What each record holds. The image's sides are left open, because only decoding settles them."""
-        image = {"channels": self.pixels.channels, "encoding": self.pixels.encoding}
-        return standard_features(image, len(self.classes), self.source.multi_label)
+        return self.features_at(None, None)
+
+    def features_at(self, height: int | None, width: int | None) -> Features:
+        image = {"height": height, "width": width, "channels": self.pixels.channels, "encoding": self.pixels.encoding}
+        return standard_features(image, len(self.classes), self.source.multi_label) | self.carried.features(image)
+
+    @property
+    def format_version(self) -> int:
+        """The oldest that can hold this dataset, so that as many releases as possible can read it."""
+        return FORMAT_VERSION if any(self.carried) else 1
 
     @property
     def splits(self) -> list[str]:
@@ -81,7 +90,7 @@ class DatasetSpec:
         options = {
             name: value for name, value in self.options.items() if name not in ROW_OPTIONS + OPTIONAL_ROW_OPTIONS
         }
-        identity = [FORMAT_VERSION, options, self.source.multi_label, self.source.classes, self.listing.digest]
+        identity = [self.format_version, options, self.source.multi_label, self.source.classes, self.listing.digest]
         if "min_per_class" in self.options:  # it takes away the id of a class with no image, which no row shows
             identity.append(self.classes)
         return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
@@ -112,11 +121,14 @@ def specify(
         source_splits[values.split_name(renamed.get(name, name), "Rename it with --split_map.")] += count
     for (split, name), count in listing.labels.items():
         pool[name] += count if renamed.get(split, split) == TRAIN else 0
-    recipe = Recipe(config.input, config.image_feature, config.pixel_options(source.defaults))
+    recipe = Recipe(
+        config.input, config.image_feature, config.pixel_options(source.defaults), config.carried.is_annotated
+    )
     spec = DatasetSpec(
         source=source,
         listing=listing,
         recipe=recipe,
+        carried=config.carried,
         seed=int(config.seed),
         splitting=config.splitting,
         sharding=ShardOptions(config.shard_size, config.normalize, config.stats_split),
@@ -147,8 +159,12 @@ def _recorded_options(config: BuildConfig, source: Source, recipe: Recipe) -> di
         "hide_labels": sorted(config.splitting.hidden),
         **{name: getattr(config, name) for name in ("stats_split", "shard_size", "duplicates", "seed", *ROW_OPTIONS)},
         "group_column": config.splitting.group_column,
-        **config.given(OPTIONAL_ROW_OPTIONS),
+        **config.given([*OPTIONAL_ROW_OPTIONS, "mask_values"]),
     }
+    if columns := config.carried.columns:
+        options["columns"] = {column.name: column.type for column in columns}
+    if config.carried.targets:
+        options["target"] = config.carried.targets
     if config.class_map == NONE:
         del options["class_map"]
     return dict(json.loads(json.dumps(options)))

@@ -16,6 +16,7 @@ from transforms.errors import JobError
 from transforms.packs import pack_files
 from transforms.packs.cutting import SHUFFLED, order_cells
 from transforms.planning.plan import Plan
+from transforms.shards.carried import carried_values, read_masks
 from transforms.shards.checks import CheckedDataset
 
 _TASK_SHARDS, _TASK_BYTES = 16, 256 << 20  # about the most that one task writes to remote storage
@@ -130,7 +131,9 @@ def _write_shard(rows: pa.Table, images: Iterable[bytes], checked: CheckedDatase
             f"The runner lost or repeated examples of {name}. Use DirectRunner, DataflowRunner or FlinkRunner."
         )
     labels = stored_labels(rows, plan, split in plan.splitting.hidden)
-    writer = ShardWriter(plan.features, rowlib.with_columns(rows, label=labels, channels=plan.pixels.channels))
+    masks: dict[str, Iterable[bytes]] = {"mask": read_masks(rows, plan)} if plan.carried.masks else {}
+    rows = rowlib.with_columns(rows, label=labels, channels=plan.pixels.channels)
+    writer = ShardWriter(plan.features, rows, carried_values(rows, plan), masks)
     file = plan.claim.write(name, writer.chunks(images, checked.normalizer()))
     index_file = plan.claim.write(manifests.index_name(name), [writer.index()])
     progress.report(progress.SHARDS, done=1)

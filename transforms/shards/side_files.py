@@ -10,7 +10,6 @@ import pyarrow as pa
 from transforms.core import rows as rowlib
 from transforms.core.totals import ClassCounts
 from transforms.dataset import index, report, statistics
-from transforms.dataset import manifest as manifests
 from transforms.dataset.manifest import Manifest
 from transforms.shards import contact_sheets
 from transforms.shards.checks import CheckedDataset
@@ -67,10 +66,9 @@ def manifest(
     """The dataset's manifest, without the `files` and `checksum` that are known only once all else is written."""
     plan, duplicates = checked.plan, checked.duplicates
     height, width = map(checked.example_totals.side, ("height", "width"))
-    features = plan.features
-    features |= {"image": features["image"]._replace(shape=(height, width, plan.pixels.channels))}
+    features = plan.features_at(height, width)
     return {
-        "format_version": manifests.FORMAT_VERSION,
+        "format_version": plan.format_version,
         "classes": list(plan.classes),
         "multi_label": plan.source.multi_label,
         "image": {"width": width, "height": height, "channels": plan.pixels.channels, "encoding": plan.pixels.encoding},

@@ -20,11 +20,14 @@ _CHUNK_BYTES = 1 << 19
 class ShardWriter:
     """Makes the bytes of a shard, and then those of its index.
 
-    `rows` has a column of the same name and type for each feature but the image. A row's list of values is flat.
+    Each feature but the image has a column of its name and type in `values` or `rows`, where a row's list of values
+    is flat. Other pixels, such as masks, are streamed from `encoded`.
     """
 
     features: Features
     rows: pa.Table
+    values: dict[str, pa.Array] = field(default_factory=dict)
+    encoded: dict[str, Iterable[bytes]] = field(default_factory=dict)
     _record_lengths: list[int] = field(default_factory=list)
     _image_lengths: list[int] = field(default_factory=list)
     _image_crcs: list[int] = field(default_factory=list)
@@ -32,7 +35,12 @@ class ShardWriter:
     def chunks(self, images: Iterable[bytes], normalizer: dict[str, Any] | None) -> Iterator[bytes]:
         """The framed records. `images` has the stored image of each row, which `normalizer` turns into float32."""
         others = [feature for feature in self.features.values() if feature.name != "image"]
-        columns = {feature.name: _record_values(feature, self.rows[feature.name]) for feature in others}
+        columns = {
+            feature.name: self.encoded[feature.name]
+            if feature.encoding
+            else _record_values(feature, self._column(feature))
+            for feature in others
+        }
         # Most datasets have one size, and setting it for each record would slow tiny images down.
         sides = [name for name in ("height", "width", "channels") if len(self.rows[name].unique()) == 1]
         constants = {name: next(iter(columns.pop(name))) for name in sides}
@@ -54,13 +62,16 @@ class ShardWriter:
                 writer, parts, held = records.ExampleWriter(others, constants), [], 0
         yield b"".join(parts)
 
+    def _column(self, feature: Feature) -> pa.Array | pa.ChunkedArray:
+        return self.values[feature.name] if feature.name in self.values else self.rows[feature.name]
+
     def index(self) -> bytes:
         """The Parquet index of the records that `chunks` has given."""
         lengths = np.array(self._record_lengths) + records.HEADER_BYTES + records.FOOTER_BYTES
         ends, image_lengths = np.cumsum(lengths), np.array(self._image_lengths)
         starts = ends - records.FOOTER_BYTES - image_lengths
         rows = rowlib.with_columns(self.rows, start=starts, length=image_lengths, crc=np.array(self._image_crcs))
-        values = {feature.name: self.rows[feature.name] for feature in index.added_features(self.features)}
+        values = {feature.name: self._column(feature) for feature in index.added_features(self.features)}
         return index.to_parquet(rows, **values, position=np.arange(len(rows)), offset=ends - lengths, length=lengths)
 
 

@@ -1,0 +1,1 @@
+"""Reads boxes and masks as labelling tools write them, and joins them to the listed images."""

@@ -9,6 +9,7 @@ from transforms.core import rows as rowlib
 from transforms.core.annotations import Boxes, StoredMask, to_cell
 from transforms.images.options import Rejected
 from transforms.packs.boxes import fit_boxes
+from transforms.packs.masks import with_stored_masks
 from transforms.packs.packing import pack
 from transforms.planning.plan import Plan
 
@@ -18,7 +19,7 @@ def pack_annotated(rows: pa.Table, plan: Plan) -> Iterator[pa.Table]:
     for decoded in pack(rows, plan):
         if plan.carried.boxes:
             decoded = with_fitted_boxes(decoded, plan)
-        yield _labelled(decoded)
+        yield from map(_labelled, with_stored_masks(decoded, plan) if plan.carried.masks else [decoded])
 
 
 def with_fitted_boxes(rows: pa.Table, plan: Plan) -> pa.Table:

@@ -22,6 +22,7 @@ from transforms.images.options import PixelOptions
 from transforms.images.recipe import Recipe
 from transforms.images.unread import advice_for_ignored
 from transforms.planning.listing import ListingSummary
+from transforms.planning.mask_classes import mask_classes, require_storable
 from transforms.planning.own_class import require_shared_classes
 from transforms.planning.quotas import require_enough
 from transforms.planning.sampling import TOO_MANY, UNSAMPLED
@@ -187,10 +188,15 @@ def _classes(
             *(name for name in inherited if name in with_id),
             *(name for name in own if name in listed and name not in with_id),
         )
+    of_masks = mask_classes(listing, config) if config.masks else ()
     if config.classes:
-        return _asked_classes(listing, own, inherited)
-    known = [*inherited, *own]
-    return tuple(dict.fromkeys([*known, *sort_classes(listed - set(known))]))
+        classes = _asked_classes(listing, own, inherited)
+    else:
+        known = [*inherited, *of_masks, *own]
+        classes = tuple(dict.fromkeys([*known, *sort_classes(listed - set(known))]))
+    if config.masks:
+        require_storable(classes, of_masks)
+    return classes
 
 
 def _asked_classes(listing: ListingSummary, asked: tuple[str, ...], inherited: tuple[str, ...]) -> tuple[str, ...]:

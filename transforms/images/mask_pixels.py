@@ -1,0 +1,114 @@
+"""Reads the values in a mask file exactly as they were saved, with none of the conversions that a picture gets."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from transforms.images import depth, resize
+from transforms.images.budget import room_for
+from transforms.images.options import Rejected
+from transforms.images.pillow import _decoding, open_image
+
+# Not one of `Rejected.REASONS`, which the next version would keep for as long as the image itself is unchanged.
+BAD_MASK = "bad_mask"
+_LOSSY_FORMATS = ("JPEG", "MPO", "AVIF", "HEIF")
+_LEVELS_APART = {"L;2": 85, "L;4": 17}  # Pillow spreads the values of a shallow grey file over 0 to 255
+_MOST_COLOURS = 4096
+
+
+class Value(NamedTuple):
+    """One of the different values in a mask."""
+
+    number: int | None  # an id, a grey level or a palette's index
+    colour: str | None = None  # as in #ff0000; #ff000080 unless it is opaque
+    level: int | None = None  # the grey that shows it, if that is not its number
+
+    def __str__(self) -> str:
+        if self.number is None:
+            return str(self.colour)
+        is_plain = self.colour in (None, _grey(self.number))
+        return str(self.number) if is_plain else f"{self.number} ({self.colour})"
+
+
+class MaskPixels(NamedTuple):
+    """A mask as runs of equal pixels, row by row."""
+
+    values: list[Value]
+    runs: np.ndarray  # the place of each run's value in `values`
+    lengths: np.ndarray
+    shape: tuple[int, int]
+    orientation: int
+
+    def as_ids(self, ids: Sequence[int]) -> np.ndarray:
+        """Returns the upright mask as (height, width, 1) uint8, given an id for each of `values`."""
+        flat = np.repeat(np.array(ids, np.uint8)[self.runs], self.lengths)
+        return resize.upright(flat.reshape(*self.shape, 1), self.orientation)
+
+
+@contextmanager
+def decoded(data: bytes, name: str, max_pixels: int) -> Iterator[MaskPixels]:
+    """Decodes a mask, and holds room for it in the memory budget. One that cannot be used is `Rejected` by its name."""
+    try:
+        image, orientation = open_image(data, max_pixels)
+        if image.width * image.height > max_pixels:
+            raise Rejected(BAD_MASK, f"{image.width} x {image.height} is more than --max_pixels {max_pixels}")
+        with room_for(image.width * image.height), image:
+            with _decoding(data, max_pixels):
+                _require_exact(image, data)
+                pixels = _read(image, orientation)
+            yield pixels
+    except Rejected as rejection:
+        raise Rejected(BAD_MASK, f"its mask {name} cannot be used: {rejection.detail}") from None
+
+
+def _require_exact(image: Image.Image, data: bytes) -> None:
+    lossy_webp = image.format == "WEBP" and b"VP8L" not in data
+    if image.format in _LOSSY_FORMATS or lossy_webp or "jpeg" in str(image.info.get("compression")):
+        raise Rejected(
+            BAD_MASK,
+            f"it is a lossy {image.format}, whose compression invents values along every edge. Export the masks "
+            "as PNG, or round each pixel to the nearest true value and save that as PNG",
+        )
+    narrowed = image.mode in ("RGB", "RGBA", "LA") and ";16" in depth.raw_mode(image)
+    rescaled = image.format == "PPM" and image.tile[0].codec_name != "raw"  # type: ignore[attr-defined]
+    if narrowed or rescaled or image.mode in ("CMYK", "LAB", "YCbCr"):
+        raise Rejected(BAD_MASK, "its kind of pixel cannot be read exactly. Save it as a PNG of one channel")
+
+
+def _read(image: Image.Image, orientation: int) -> MaskPixels:
+    apart = 255 if image.mode == "1" else _LEVELS_APART.get(depth.raw_mode(image)[:3], 1)
+    coloured = image.mode in ("RGB", "RGBA", "LA", "PA")
+    if coloured:
+        pixels = np.asarray(image.convert("RGBA")).view(">u4")[..., 0]
+    else:
+        pixels = np.asarray(image.convert("L") if image.mode == "1" else image)
+    flat = pixels.ravel()
+    starts = np.flatnonzero(np.r_[True, flat[1:] != flat[:-1]])
+    distinct, runs = np.unique(flat[starts], return_inverse=True)
+    if len(distinct) > _MOST_COLOURS:
+        raise Rejected(BAD_MASK, f"it has {len(distinct):,} different values, so it is a picture and not a mask")
+    if not (np.isfinite(distinct) & (distinct == np.floor(distinct))).all():
+        raise Rejected(BAD_MASK, "it holds numbers that are not whole")
+    codes = list(map(int, distinct.tolist()))
+    if coloured:
+        values = list(map(_rgba_value, codes))
+    elif image.mode == "P":
+        palette = bytes(image.getpalette() or ()).ljust(768, b"\0")
+        values = [Value(code, f"#{palette[3 * code : 3 * code + 3].hex()}") for code in codes]
+    else:
+        values = [Value(code // apart, _grey(code), code if apart > 1 else None) for code in codes]
+    return MaskPixels(values, runs, np.diff(starts, append=flat.size), pixels.shape, orientation)
+
+
+def _rgba_value(code: int) -> Value:
+    red, green, blue, opacity = code.to_bytes(4)
+    if opacity < 255:
+        return Value(None, f"#{code if opacity else 0:08x}")
+    return Value(red if red == green == blue else None, f"#{code >> 8:06x}")
+
+
+def _grey(level: int) -> str | None:
+    return "#" + f"{level:02x}" * 3 if 0 <= level <= 255 else None

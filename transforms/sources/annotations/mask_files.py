@@ -1,0 +1,133 @@
+"""Reads a folder of mask files, which pair with the images by stem."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import pyarrow as pa
+
+from transforms import storage
+from transforms.config.build import BuildConfig
+from transforms.config.fields import paths
+from transforms.core import rows as rowlib
+from transforms.core.annotations import to_cell
+from transforms.errors import InputError
+from transforms.images import mask_pixels
+from transforms.images.formats import EXTENSIONS
+from transforms.images.mask_pixels import BAD_MASK
+from transforms.images.options import PixelOptions, Rejected
+from transforms.sources import files as filelib
+from transforms.sources.annotations.base import ANNOTATED, AnnotationSet
+from transforms.sources.annotations.mask_values import FOUND_IN, NAMED, UNNAMED, MaskValues
+
+_PART_FILES = 128
+# Only words that mean a mask, because any other ending, such as _left, may be part of the images' names too.
+_SUFFIX = re.compile(
+    r"(?<=[^/])[_.-](?:masks?|seg|segmentation|labels?|labelids|gt|anno|annotation|trimap)$", re.IGNORECASE
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class MaskFolder(AnnotationSet):
+    """Each mask is decoded while it is listed, so that the plan knows the classes, and again when it is stored."""
+
+    values: MaskValues
+    max_pixels: int
+    suffix: str = ""  # what the stem of every mask has after that of its image
+    holds_images: bool = False  # only the files with the suffix are masks
+
+    def parts(self) -> Iterator[list[tuple[int, storage.Entry]]]:
+        masks = enumerate(entry for entry in _image_files(self.path) if self._is_mask(entry.name))
+        while part := list(islice(masks, _PART_FILES)):
+            yield part
+
+    def read(self, part: list[tuple[int, storage.Entry]]) -> Iterator[pa.Table]:
+        contents = storage.overlapped(self.path, self._fetch, (entry for _, entry in part), lambda entry: entry.size)
+        rows = [self._row(line, entry, data) for (line, entry), data in zip(part, contents, strict=True)]
+        # One file of each part is named, or a message about all the masks would have to gather every name.
+        if wrong := next((row for row in rows if row["mask"] is None and not row.get("reason")), None):
+            wrong["labels"].append(FOUND_IN + wrong["origin"])
+        yield rowlib.from_dicts(ANNOTATED, rows)
+
+    def describe(self) -> list[str]:
+        pairing = f"by stem, less {self.suffix}" if self.suffix else "by stem"
+        meaning = "are class ids" if self.values.are_ids else "are named by --mask_values"
+        return [f"Masks: {self.expected_rows:,} files in {self.path}, paired {pairing}. Their values {meaning}."]
+
+    def owns(self, path: str) -> bool:
+        return path.startswith(f"{self.path.rstrip('/')}/") and self._is_mask(path)
+
+    def _is_mask(self, name: str) -> bool:
+        return not self.holds_images or _stem(name).endswith(self.suffix)
+
+    def _fetch(self, entry: storage.Entry) -> bytes | Rejected:
+        if problem := filelib.size_verdict(entry.size).detail or (entry.note == "broken_link" and "it leads nowhere"):
+            return Rejected(BAD_MASK, f"its mask {_text(entry.name)} cannot be used: {problem}")
+        return storage.read(storage.join(self.path, entry.name), stamp=entry.stamp)
+
+    def _row(self, line: int, entry: storage.Entry, data: bytes | Rejected) -> dict[str, Any]:
+        origin = _text(entry.name)
+        row = {"name": _stem(origin).removesuffix(self.suffix), "line": line, "origin": origin, "mask": None}
+        try:
+            if isinstance(data, Rejected):
+                raise data
+            with mask_pixels.decoded(data, origin, self.max_pixels) as pixels:
+                seen = pixels.values
+        except Rejected as rejection:
+            return row | {"reason": rejection.reason, "detail": rejection.detail}
+        keys = [key for value in seen if (key := self.values.key(value)) is not None]
+        if len(keys) < len(seen):
+            marks = {f"{UNNAMED if self.values.key(value) is None else NAMED}{value}" for value in seen}
+            return row | {"labels": sorted(marks)}
+        classes = [self.values.names[key] for key in keys]
+        file = {"file": storage.join(self.path, entry.name), "bytes": entry.size, "stamp": entry.stamp}
+        return row | {"labels": sorted(set(filter(None, classes))), "mask": to_cell(file | {"classes": classes})}
+
+
+def open_mask_folder(path: str, config: BuildConfig) -> AnnotationSet | None:
+    """Returns None unless the path is a folder, or an archive, with image files in it."""
+    if storage.stat(path) and not storage.names_archive(path):
+        return None
+    values = MaskValues.of(config)
+    endings = (_SUFFIX.search(_stem(entry.name)) for entry in _image_files(path))
+    suffixes = Counter(ending[0] if ending else "" for ending in endings)
+    if not suffixes:
+        return None
+    holds_images = any(storage.is_inside(folder, path) for folder in paths(config.input))
+    if holds_images:
+        del suffixes[""]
+        if len(suffixes) != 1:
+            raise InputError(
+                f"--masks {path} holds the images too, and no one ending such as _mask tells the masks from them. "
+                "Give the folder that holds only the masks."
+            )
+    return MaskFolder(
+        path=path,
+        folder=path,
+        classes=values.classes,
+        expected_rows=suffixes.total(),
+        values=values,
+        max_pixels=config.max_pixels or PixelOptions().max_pixels,
+        suffix=next(iter(suffixes)) if len(suffixes) == 1 else "",
+        holds_images=holds_images,
+    )
+
+
+def _image_files(folder: str) -> Iterator[storage.Entry]:
+    for entry in storage.scan(folder):
+        if isinstance(entry, storage.Entry) and not filelib.is_litter(key := filelib.encode_key(entry.name)):
+            if entry.note == "unreadable":
+                raise InputError(f"Cannot list {storage.join(folder, entry.name)}. Fix its permissions.")
+            if filelib.extension(key) in EXTENSIONS and entry.note not in ("folder_link", "special"):
+                yield entry
+
+
+def _stem(name: str) -> str:
+    return name.rpartition(".")[0]
+
+
+def _text(name: str) -> str:
+    return rowlib.text(filelib.encode_key(name))

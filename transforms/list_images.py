@@ -22,6 +22,10 @@ class ListImages(Stage):
     def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection:
         source, start = self._source, begin | beam.Impulse()
         rows = _list_each(begin, source) if isinstance(source, SeveralSources) else _list(start, source)
+        if source.annotations:
+            from transforms.annotate_images import AnnotateImages
+
+            return rows | AnnotateImages(source.annotations, source.label_table)
         return label_images(start, rows, source)
 
 

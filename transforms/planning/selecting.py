@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from transforms.config.build import BuildConfig
 from transforms.core import rows as rowlib
+from transforms.core.annotations import Boxes, to_cell
 from transforms.core.rows import IGNORED
 from transforms.dataset.writing import output
 from transforms.errors import InputError, some
@@ -76,7 +77,17 @@ def relabel(rows: pa.Table, class_map: Mapping[str, str], multi_label: bool, kin
     emptied = np.array(
         [bool(old) and not new and not multi_label for old, new in zip(before, after, strict=True)], bool
     )
+    if "boxes" in rows.column_names and rows["boxes"].null_count < len(rows):
+        cells = zip(rows["boxes"].to_pylist(), before, strict=True)
+        boxes = [_renamed(cell, class_map) if cell and class_map.keys() & (old or ()) else cell for cell, old in cells]
+        rows = rowlib.with_columns(rows, boxes=boxes)
     return ignore(rowlib.with_columns(rows, labels=after), emptied, kind)
+
+
+def _renamed(cell: bytes, class_map: Mapping[str, str]) -> bytes:
+    boxes = Boxes.parse(cell)
+    kept = [box._replace(name=name) for box in boxes.objects if (name := class_map.get(box.name, box.name))]
+    return to_cell(boxes._replace(objects=kept))
 
 
 def ignore(rows: pa.Table, unwanted: np.ndarray, kind: str) -> pa.Table:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -14,12 +14,15 @@ from transforms.sources.label_rules import LabelRules
 from transforms.sources.table_labels import LabelTables
 from transforms.storage import Billing
 
+if TYPE_CHECKING:
+    from transforms.sources.annotations.joining import Annotations
+
 
 @dataclass(frozen=True, kw_only=True)
 class Source(ABC):
     """Lists images and reads them. The launcher makes it and it travels in the graph, so it is small and picklable.
 
-    A source either labels its own rows, or lists bare files, which a `layout` or `label_rules` then label.
+    A source either labels its own rows, or lists bare files, which a `layout`, `label_rules` or `annotations` label.
     """
 
     labels_itself: ClassVar[bool] = False  # its rows are listed with their labels and splits
@@ -34,6 +37,7 @@ class Source(ABC):
     layout: str | None = None  # the value of --layout, when the names of folders give the labels
     label_rules: LabelRules | None = None  # when tables or a pattern have a say
     label_table: LabelTables | None = None
+    annotations: "Annotations | None" = None  # when --boxes or --masks give the labels
     unproven_exclusions: Exclusions = field(default_factory=Exclusions)  # globs that matched nothing before the listing
 
     @abstractmethod
@@ -57,7 +61,8 @@ class Source(ABC):
 
     def describe(self) -> list[str]:
         """Returns the lines that tell --preview how the input is read."""
-        return [line for table in self.label_table.tables for line in table.describe()] if self.label_table else []
+        lines = [line for table in self.label_table.tables for line in table.describe()] if self.label_table else []
+        return lines + (self.annotations.describe() if self.annotations else [])
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -18,7 +18,7 @@ from transforms.sources.base import Source
 from transforms.sources.files import Exclusions
 from transforms.sources.folder_labels import USUAL_SPLITS
 from transforms.sources.labelling import with_labels
-from transforms.sources.opening import open_input
+from transforms.sources.opening import open_input, with_annotations
 from transforms.sources.several import Member, SeveralSources
 
 _ARCHIVE = re.compile(r"(?<=.)\.(zip|tar|tar\.gz|tgz)$", re.IGNORECASE)
@@ -36,7 +36,7 @@ def open_several(config: BuildConfig, classes: tuple[str, ...]) -> Source:
         source = open_input(root, replace(config, exclude=tuple(part for glob in globs for part in own[glob])), classes)
         proven |= {glob for glob in globs if set(own[glob]) - set(source.unproven_exclusions.globs)}
         members.append(Member(number, name, source, is_file))
-    labelled_together = bool(config.labels or config.label_pattern)
+    labelled_together = bool(config.labels or config.label_pattern or config.carried.is_annotated)
     if not labelled_together:
         kinds = {member.source.labels_itself for member in members}
         members = [_labelled(member, config, mixed=len(kinds) > 1) for member in members]
@@ -54,7 +54,8 @@ def open_several(config: BuildConfig, classes: tuple[str, ...]) -> Source:
     for source in sources:
         if source.labels_itself:
             config.refuse(["labels", "label_pattern"], f"to {source.root}, which has its own labels and splits")
-    return with_labels(combined, replace(config, exclude=tuple(globs)))
+    label = with_annotations if config.carried.is_annotated else with_labels
+    return label(combined, replace(config, exclude=tuple(globs)))
 
 
 def input_name(root: str) -> str:

@@ -1,4 +1,4 @@
-"""Opens one --input, whatever kind it is."""
+"""Opens one --input, whatever kind it is, and the annotations of a source."""
 
 from dataclasses import replace
 
@@ -11,7 +11,8 @@ from transforms.sources.base import Source
 from transforms.sources.containers.request import Request
 from transforms.sources.files import Exclusions
 from transforms.sources.folders import FolderSource, require_outside
-from transforms.sources.labelling import OWN_LABELS
+from transforms.sources.labelling import OWN_LABELS, with_labels
+from transforms.sources.several import SeveralSources
 
 _FIRST_LOOK = 1000  # entries of the top folder
 
@@ -19,7 +20,7 @@ _FIRST_LOOK = 1000  # entries of the top folder
 def open_input(root: str, config: BuildConfig, classes: tuple[str, ...]) -> Source:
     """Returns what lists and reads the input's images, whether or not it has labels for them."""
     if root.startswith(prepare_tfds.PREFIX):
-        config.refuse(["layout", "labels"], OWN_LABELS)  # before a download, which may take hours
+        config.refuse(["layout", "labels", "boxes", "masks"], OWN_LABELS)  # before a download, which may take hours
         root = prepare_tfds.prepare(root.removeprefix(prepare_tfds.PREFIX))
         storage.bill(config.billing_project, [root])
     require_outside(config.output, root)
@@ -63,3 +64,17 @@ def open_input(root: str, config: BuildConfig, classes: tuple[str, ...]) -> Sour
         )
     source = source or FolderSource(root=root, output=config.output, exclusions=request.exclusions)
     return replace(source, unproven_exclusions=unproven)
+
+
+def with_annotations(source: Source, config: BuildConfig) -> Source:
+    """Makes --boxes and --masks give the labels. A table still gives its cells, groups and splits."""
+    from transforms.sources.annotations.registry import open_annotations
+
+    members = source.members if isinstance(source, SeveralSources) else ()
+    if source.labels_itself or any(member.source.labels_itself for member in members):
+        config.refuse(["boxes", "masks"], OWN_LABELS)
+    config.refuse(["image_feature"], "to a folder of images")
+    roots = {member.source.root: f"{member.name}/" for member in members} or {source.root: ""}
+    annotations = open_annotations(config, roots, Exclusions(source.root, tuple(config.exclude)))
+    source = with_labels(source, config) if config.labels else source
+    return replace(source, annotations=annotations, multi_label=True, classes=annotations.classes())

@@ -53,3 +53,15 @@ class AnnotationSet(ABC):
     def split_of(self, path: str) -> str | None:
         """Returns the split of the image at this full path, where the set gives splits by folder."""
         return None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScatteredSet(AnnotationSet):
+    """A set that speaks of one image in several places, which a shuffle brings together.
+
+    Its `read` yields tables of its own kind, with an int64 column `cell`.
+    """
+
+    @abstractmethod
+    def gather(self, cell: pa.Table) -> Iterator[pa.Table]:
+        """Yields tables of `ANNOTATED` for all the rows of one cell."""

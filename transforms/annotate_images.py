@@ -1,0 +1,61 @@
+"""The part of `ListImages` that gives listed files their boxes and masks, and with them their labels and splits."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import apache_beam as beam
+import pyarrow as pa
+
+from transforms.core import rows as rowlib
+from transforms.sources import table_labels
+from transforms.sources.annotations import joining
+from transforms.sources.annotations.base import AnnotationSet, ScatteredSet
+from transforms.wiring import GroupRows, Stage, compact, unpacking
+from transforms.wiring.matching import MatchRows
+
+
+class AnnotateImages(Stage):
+    """Takes and gives tables of `rows.LISTED`."""
+
+    def __init__(self, annotations: joining.Annotations, tables: table_labels.LabelTables | None) -> None:
+        super().__init__()
+        self._annotations, self._tables = annotations, tables
+
+    def expand(self, listed: beam.PCollection) -> beam.PCollection:
+        annotations, tables, begin = self._annotations, self._tables, listed.pipeline
+        parted = listed | beam.FlatMap(_set_aside, annotations).with_outputs("owned", main="files")
+        files = compact(parted.files)
+        if tables:
+            numbers = begin | beam.Impulse() | "Tables" >> beam.FlatMap(lambda _: range(len(tables.parts)))
+            cells = compact(numbers | "ReadTable" >> beam.FlatMap(lambda number: tables.read_rows(number)))
+            paired = (files, cells) | "MatchTables" >> MatchRows(tables.places)
+            files = compact(paired | beam.Map(unpacking(table_labels.claim), tables))
+        sets = [begin | f"Read{at}" >> _ReadSet(given.set, at) for at, given in enumerate(annotations.given)]
+        rows = sets[0] if len(sets) == 1 else compact(sets | "JoinSets" >> beam.Flatten())
+        joined = (files, rows) | MatchRows(annotations.places) | beam.Map(unpacking(joining.annotate), annotations)
+        return compact((compact(joined), compact(parted.owned)) | beam.Flatten())
+
+
+def _set_aside(listed: pa.Table, annotations: joining.Annotations) -> Iterator[Any]:
+    files, owned = joining.set_aside(listed, annotations)
+    if len(files):
+        yield files
+    if len(owned):
+        yield beam.pvalue.TaggedOutput("owned", owned)
+
+
+class _ReadSet(Stage):
+    def __init__(self, annotation_set: AnnotationSet, number: int) -> None:
+        super().__init__()
+        self._set, self._number = annotation_set, number
+
+    def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection:
+        own = self._set
+        parts = begin | beam.Impulse() | "Parts" >> beam.FlatMap(lambda _: own.parts())
+        if isinstance(own, ScatteredSet):
+            pieces = parts | "Read" >> beam.FlatMap(lambda part: own.read(part))
+            cells = (pieces,) | GroupRows(lambda rows: rowlib.array(rows["cell"]))
+            rows = cells | "Gather" >> beam.FlatMap(lambda cell: own.gather(cell[0]))
+        else:
+            rows = parts | beam.Reshuffle() | "Read" >> beam.FlatMap(lambda part: own.read(part))
+        return compact(rows | beam.FlatMap(joining.numbered, self._number))

@@ -6,6 +6,7 @@ from typing import Any
 from transforms import storage
 from transforms.dataset import manifest as manifests
 from transforms.dataset.manifest import Manifest
+from transforms.dataset.spread import describe_number
 from transforms.dataset.stored import read_stats
 from transforms.errors import counted, describe_counts
 
@@ -40,7 +41,13 @@ def class_table(classes: Sequence[str], columns: dict[str, Sequence[Any]]) -> It
 def describe(folder: str, manifest: Manifest) -> Iterator[str]:
     counts, stats = manifest["counts"], read_stats(folder, manifest)
     kind = counted(len(manifest["classes"]), "multi-label class" if manifest["multi_label"] else "class")
-    yield f"{counts['written']:,} examples ({manifests.describe_image(manifest)}), {kind}"
+    carried = manifests.carried(manifest)
+    if carried.is_annotated:
+        annotations = [name for name in ("boxes", "masks") if getattr(carried, name)]
+        kind = f"{' and '.join(annotations)} of {counted(len(manifest['classes']), 'class')}"
+    kinds = [kind] if manifests.is_about_classes(manifest) else []
+    kinds += [counted(len(carried.targets), "target")] if carried.targets else []
+    yield f"{counts['written']:,} examples ({manifests.describe_image(manifest)}), {', '.join(kinds)}"
     yield ""
     rows = [
         [
@@ -55,14 +62,35 @@ def describe(folder: str, manifest: Manifest) -> Iterator[str]:
     total, changes = stats["total"], manifest["changes"]
     columns = {name: split["frequencies"] for name, split in stats["splits"].items() if split["labelled"]}
     columns["% of all"] = [f"{count / (total['labelled'] or 1):.1%}" for count in total["frequencies"]]
+    columns |= {f"all {name}": total[name] for name in ("objects", "pixels") if name in total}
     if changes:
         columns["shift, points"] = [f"{100 * changes['classes'][name]['shift']:+.2f}" for name in manifest["classes"]]
     yield from class_table(manifest["classes"], columns)
+    yield from _spreads("target", total.get("targets", {}))
+    yield from _spreads("column", total.get("columns", {}))
     yield ""
+    if carried.columns:
+        yield f"Columns:    {', '.join(f'{printable(column.name)} ({column.type})' for column in carried.columns)}"
+    if carried.boxes:
+        yield (
+            f"Boxes:      {sum(total['objects']):,} kept, {total['empty_boxes']:,} dropped as empty; "
+            f"{counted(total['background'], 'background image')}"
+        )
     yield from _accounts(manifest)
     yield from (f"Warning: {warning}" for warning in manifest["warnings"])
     yield f"Files:      {folder}"
     yield f"Report:     {storage.join(folder, manifests.REPORT)}"
+
+
+def _spreads(kind: str, spreads: dict[str, dict[str, Any]]) -> Iterator[str]:
+    figures = ("mean", "std", "min", "max")
+    rows = [
+        [name, *(describe_number(spread[figure]) for figure in figures), spread["missing"]]
+        for name, spread in spreads.items()
+    ]
+    if rows:
+        yield ""
+        yield from table([[kind, *figures, "missing"], *rows])
 
 
 def _accounts(manifest: Manifest) -> Iterator[str]:

@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 from transforms import storage
-from transforms.core.features import Feature, Features, by_name, standard_features
+from transforms.core.features import Carried, Feature, Features, by_name, standard_features
 from transforms.dataset.manifest_fields import CHANGES as CHANGES
 from transforms.dataset.manifest_fields import has_every_field
 from transforms.errors import InputError, JobError
@@ -86,6 +86,18 @@ def features(manifest: Manifest) -> Features:
     return by_name(*(Feature(**entry | {"shape": tuple(entry["shape"])}) for entry in manifest["features"]))
 
 
+def carried(manifest: Manifest) -> Carried:
+    """What the examples carry beside their image, label and key."""
+    options = manifest["options"]
+    columns = tuple(Feature(name, kind) for name, kind in options.get("columns", {}).items())
+    return Carried(columns, tuple(options.get("target", ())), "boxes" in options, "masks" in options)
+
+
+def is_about_classes(manifest: Manifest) -> bool:
+    """False for a regression set that has no class, where any talk of classes would be noise."""
+    return bool(manifest["classes"]) or "target" not in manifest["options"]
+
+
 def describe_image(manifest: Manifest) -> str:
     image = manifest["image"]
     size = f"{image['width']}x{image['height']}" if image["width"] and image["height"] else "varying size"
@@ -152,6 +164,7 @@ def _is_consistent(manifest: Manifest) -> bool:
         and all(name in needed for name in manifest["files"] if _OF_A_SPLIT.fullmatch(name))
         and all(feature.value_list for feature in listed.values())
         and set(standard_features(manifest["image"], 0, False)) <= set(listed)
+        and carried(manifest).features(manifest["image"]).items() <= listed.items()
         and (changes is None or set(manifest["classes"]) <= set(changes["classes"]))
     )
 

@@ -58,11 +58,20 @@ _OPTIONAL_FIELDS = {
     "features": [{"name": str, "type": str, "shape": [int | None], "encoding": str | None}],
     "extra_files": _ByName(_FILE),
 }
+_OPTIONAL_OPTIONS = {"columns": _ByName(str), "target": [str]}
 
 
 def has_every_field(manifest: dict[str, Any]) -> bool:
     """Whether each field is there and has its type, at any depth. Fields that a later release adds are allowed."""
-    return _fits(manifest, _FIELDS | {name: form for name, form in _OPTIONAL_FIELDS.items() if name in manifest})
+    return (
+        _fits(manifest, _FIELDS)
+        and _fit_if_given(manifest, _OPTIONAL_FIELDS)
+        and _fit_if_given(manifest["options"], _OPTIONAL_OPTIONS)
+    )
+
+
+def _fit_if_given(fields: dict[str, Any], forms: dict[str, Any]) -> bool:
+    return all(_fits(fields[name], form) for name, form in forms.items() if name in fields)
 
 
 def _fits(value: Any, form: Any) -> bool:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from transforms.core.features import Feature
+from transforms.core.features import Carried, Feature
 from transforms.dataset import manifest as manifests
 from transforms.dataset.manifest import TFDS_FILES, Manifest, to_json
 
@@ -25,7 +25,7 @@ def tfds_files(manifest: Manifest) -> dict[str, bytes]:
         "name": "imageshards",
         "version": "1.0.0",
         "fileFormat": "tfrecord",
-        "supervisedKeys": {"tuple": {"items": [{"featureKey": "image"}, {"featureKey": "label"}]}},
+        "supervisedKeys": {"tuple": {"items": [{"featureKey": "image"}, _supervision(manifests.carried(manifest))]}},
         "splits": splits,
     }
     classes = len(manifest["classes"])
@@ -38,6 +38,15 @@ def tfds_files(manifest: Manifest) -> dict[str, bytes]:
     names = (name if name == name.strip() and name.isprintable() else repr(name) for name in manifest["classes"])
     contents = to_json(info), to_json(features), "".join(f"{name}\n" for name in names).encode()
     return dict(zip(TFDS_FILES, contents, strict=True))
+
+
+def _supervision(carried: Carried) -> dict[str, Any]:
+    """What `as_supervised` gives beside the image."""
+    if carried.targets or carried.masks:
+        return {"featureKey": "target" if carried.targets else "mask"}
+    if carried.boxes:
+        return {"dict": {"dict": {"boxes": {"featureKey": "boxes"}, "labels": {"featureKey": "box_labels"}}}}
+    return {"featureKey": "label"}
 
 
 def _shape(*sides: int | None) -> dict[str, Any]:

@@ -13,8 +13,10 @@ from transforms import storage
 from transforms.core.features import Features, standard_features
 from transforms.dataset import index, records
 from transforms.dataset import manifest as manifests
+from transforms.dataset.carried_totals import CarriedTotals
 from transforms.dataset.reader import Dataset
 from transforms.dataset.stored import is_whole, read_file, read_stats
+from transforms.dataset.verify_carried import count_annotations
 from transforms.errors import JobError
 from transforms.storage.base import stored_gzipped
 
@@ -24,6 +26,7 @@ _THREADS = 4
 class _ShardResult(NamedTuple):
     problems: list[str]
     frequencies: np.ndarray  # as binary_freq.npy has them
+    carried: CarriedTotals | None = None  # of a shard without problems
 
 
 class _HashingReader:
@@ -52,6 +55,7 @@ def find_problems(dataset: Dataset) -> list[str]:
         none = np.zeros((len(manifest["classes"]), 2))
         counted = {name: sum((shard.frequencies for shard in shards), none) for name, shards in checked.items()}
         problems += _check_totals(dataset, {None: sum(counted.values(), none), **counted})
+        problems += _check_carried(dataset, checked)
     listed = manifests.files(manifest)
     strays = [
         entry.name
@@ -82,7 +86,7 @@ def _check_shard(dataset: Dataset, shard: dict[str, Any], damaged: set[str]) -> 
     frequencies = np.zeros((len(manifest["classes"]), 2))
     if problem := _size_problem(path, shard["bytes"]):
         return _ShardResult([problem], frequencies)
-    features = manifests.features(manifest)
+    features, carried, totals = manifests.features(manifest), manifests.carried(manifest), CarriedTotals()
     indexed = ["key", "height", "width", *(feature.name for feature in index.added_features(features))]
     found: list[dict[str, Any]] = []  # what the index should say of each record, by column
     try:
@@ -90,6 +94,8 @@ def _check_shard(dataset: Dataset, shard: dict[str, Any], damaged: set[str]) -> 
             stream, parse, offset = _HashingReader(file), records.parser(features), 0
             for record in records.read_records(cast(BinaryIO, stream), path):
                 stored = parse(record)
+                if carried.is_annotated:
+                    count_annotations(stored, carried, totals, f"{path}: record {len(found) + 1}")
                 length = records.HEADER_BYTES + len(record) + records.FOOTER_BYTES
                 place = {"offset": offset, "length": length, "image_crc32c": records.crc(stored["image"])}
                 found.append({name: stored[name] for name in indexed} | place)
@@ -110,7 +116,8 @@ def _check_shard(dataset: Dataset, shard: dict[str, Any], damaged: set[str]) -> 
         flags = labels[labels[:, 0] >= 0]
     else:
         flags = labels[labels >= 0, None] == np.arange(len(frequencies))
-    return _ShardResult([], np.stack([len(flags) - flags.sum(0), flags.sum(0)], axis=1))
+    totals += CarriedTotals.of_cells({name: [row[name] for row in found] for name in indexed}, carried)
+    return _ShardResult([], np.stack([len(flags) - flags.sum(0), flags.sum(0)], axis=1), totals)
 
 
 def _describes(table: pa.Table, found: list[dict[str, Any]], features: Features) -> bool:
@@ -124,6 +131,18 @@ def _describes(table: pa.Table, found: list[dict[str, Any]], features: Features)
         return listed == stored or repr(listed) == repr(stored)  # NaN is equal to itself only as text
 
     return bool(found) and all(name in table.column_names and agrees(name) for name in found[0])
+
+
+def _check_carried(dataset: Dataset, checked: dict[str, list[_ShardResult]]) -> Iterator[str]:
+    folder, manifest = dataset.folder, dataset.manifest
+    stats, carried = read_stats(folder, manifest), manifests.carried(manifest)
+    parts = {split: (stats["splits"][split], shards) for split, shards in checked.items()}
+    parts["all splits"] = stats["total"], [shard for shards in checked.values() for shard in shards]
+    for part, (stated, shards) in parts.items():
+        totals = CarriedTotals.merged(shard.carried for shard in shards if shard.carried)
+        for name, counted in totals.summary(carried, len(manifest["classes"])).items():
+            if stated.get(name) != counted and name != "empty_boxes":
+                yield f"{folder}/{manifests.STATS} differs in `{name}` from a count of the records of {part}."
 
 
 def _check_totals(dataset: Dataset, counted: dict[str | None, np.ndarray]) -> Iterator[str]:

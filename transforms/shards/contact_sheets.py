@@ -1,24 +1,31 @@
-"""A few stored images of each class, for the report."""
+"""A few stored images of each class, and of the whole dataset, for the report."""
 
 import io
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from transforms.core import rows as rowlib
+from transforms.core.annotations import Box, Boxes
 from transforms.core.totals import Total
-from transforms.dataset.report import MOST_CLASSES
+from transforms.dataset.report.extras import MOST_CLASSES, Shown
 from transforms.images.convert import convert
 from transforms.images.options import PixelOptions
-from transforms.images.resize import to_pillow
+from transforms.images.resize import fit, to_pillow
 from transforms.packs import pack_files
 from transforms.planning.plan import Plan
+from transforms.shards import overlays
+from transforms.shards.carried import read_masks
 
 _COLUMNS = ["order", "width", "height", "file", "start", "length", "crc"]
+_CARRIED_COLUMNS = ["key", "split", "labels", "cells", "boxes", "mask"]
+_ANY_CLASS = -2  # as a class id: the gallery, which shows examples with all that they carry
+_GALLERY_SIZE, _GALLERY_SIDE = 12, 280
 _MOST_BYTES = 2_800_000  # of JPEG, which base64 makes a third larger
 
 
@@ -42,9 +49,12 @@ class Samples(Total):
     @classmethod
     def of(cls, rows: pa.Table, owners: np.ndarray, ids: np.ndarray, plan: Plan) -> Self:
         """`owners` and `ids` are the (row, class id) of every label shown, with -1 for a row that shows none."""
-        each = _grid(plan)[0]
+        each, columns = _grid(plan)[0], _COLUMNS
+        if any(plan.carried):
+            owners, ids = np.r_[owners, np.arange(len(rows))], np.r_[ids, np.full(len(rows), _ANY_CLASS)]
+            columns = _COLUMNS + _CARRIED_COLUMNS
         chosen = _first(ids, rowlib.array(rows["order"])[owners], each)
-        return cls(rows.select(_COLUMNS).take(owners[chosen]).append_column("class", pa.array(ids[chosen])), each)
+        return cls(rows.select(columns).take(owners[chosen]).append_column("class", pa.array(ids[chosen])), each)
 
     @classmethod
     def merged(cls, parts: Iterable[Self]) -> Self:
@@ -58,26 +68,53 @@ class Samples(Total):
 def _first(ids: np.ndarray, order: np.ndarray, each: int) -> np.ndarray:
     ranked = np.lexsort([order, ids])
     ranked_ids = ids[ranked]
-    return ranked[(np.arange(len(ids)) - np.searchsorted(ranked_ids, ranked_ids) < each) & (ranked_ids < MOST_CLASSES)]
+    places = np.arange(len(ids)) - np.searchsorted(ranked_ids, ranked_ids)
+    return ranked[(places < np.where(ranked_ids == _ANY_CLASS, _GALLERY_SIZE, each)) & (ranked_ids < MOST_CLASSES)]
 
 
 def draw(samples: Samples, plan: Plan) -> dict[int, bytes]:
     """A JPEG strip for each class."""
     assert samples.rows is not None
     side = _grid(plan)[1]
-    options = PixelOptions(size=(side, side), resize="pad", encoding="raw", max_pixels=2**62)
-    rows = samples.rows.sort_by("order")  # as they are stored, so that no stretch of a pack is fetched twice
-    encoded = plan.pixels.encoding in ("jpeg", "png")
     tiles: dict[int, list[np.ndarray]] = defaultdict(list)
-    for row, data in zip(rows.to_pylist(), pack_files.read_images(plan.claim.root, rows), strict=True):
-        source = data if encoded else np.frombuffer(data, np.uint8).reshape(row["height"], row["width"], -1)
-        tiles[row["class"]] += [convert(source, options).pixels, np.full((side, 2, 3), 255, np.uint8)]
+    for row, picture, boxes in _pictures(samples.rows.filter(pc.field("class") != _ANY_CLASS), side, plan):
+        if own := [box for box in boxes if box.name == plan.classes[row["class"]]]:
+            picture = overlays.with_outlines(picture, own, row["class"])
+        tiles[row["class"]] += [picture, np.full((side, 2, 3), 255, np.uint8)]
     strips = {class_id: np.hstack(tiles[class_id][:-1]) for class_id in sorted(tiles)}
     for quality in (80, 50, 20):
         sheets = {class_id: _jpeg(strip, quality) for class_id, strip in strips.items()}
         if sum(map(len, sheets.values())) <= _MOST_BYTES:
             break
     return sheets
+
+
+def gallery(samples: Samples, plan: Plan) -> list[Shown]:
+    """The first examples of the shuffle, if examples carry more than a class."""
+    assert samples.rows is not None
+    if not any(plan.carried):
+        return []
+    shown = []
+    for row, picture, boxes in _pictures(samples.rows.filter(pc.field("class") == _ANY_CLASS), _GALLERY_SIDE, plan):
+        classes = [] if row["split"] in plan.splitting.hidden else row["labels"] or []
+        shown.append(Shown(rowlib.text(row["key"]), _jpeg(picture, 75), classes, boxes, row["cells"] or []))
+    return shown
+
+
+def _pictures(rows: pa.Table, side: int, plan: Plan) -> Iterator[tuple[dict[str, Any], np.ndarray, list[Box]]]:
+    """Yields each row, a square picture of it with its mask painted on, and its boxes as fractions of that picture."""
+    options = PixelOptions(size=(side, side), resize="pad", encoding="raw", max_pixels=2**62)
+    rows = rows.sort_by("order")  # as they are stored, so that no stretch of a pack is fetched twice
+    encoded = plan.pixels.encoding in ("jpeg", "png")
+    masks = read_masks(rows, plan) if plan.carried.masks else None
+    for row, data in zip(rows.to_pylist(), pack_files.read_images(plan.claim.root, rows), strict=True):
+        source = data if encoded else np.frombuffer(data, np.uint8).reshape(row["height"], row["width"], -1)
+        picture, size = convert(source, options).pixels, (row["width"], row["height"])
+        placing = fit(*size, options)
+        if masks:
+            only = None if row["class"] == _ANY_CLASS else row["class"]
+            picture = overlays.with_mask(picture, next(masks), placing, only)
+        yield row, picture, overlays.moved(Boxes.parse(row["boxes"]).objects, size, placing) if row.get("boxes") else []
 
 
 def _jpeg(pixels: np.ndarray, quality: int) -> bytes:

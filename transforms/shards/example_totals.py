@@ -10,10 +10,12 @@ import pyarrow.compute as pc
 
 from transforms.core import rows as rowlib
 from transforms.core.totals import Total, count_true, counter
+from transforms.dataset.carried_totals import CarriedTotals, Sums
 from transforms.dataset.statistics import PixelTotals
 from transforms.images.sums import FIGURES
 from transforms.packs.cutting import order_cells
 from transforms.planning.plan import Plan
+from transforms.shards.carried_counts import count_carried
 from transforms.shards.contact_sheets import Samples
 from transforms.shards.pixel_warnings import PixelNotes
 
@@ -37,6 +39,7 @@ class ExampleTotals(Total):
     together: Counter[tuple[int, int]] = counter()  # by two class ids
     samples: Samples = field(default_factory=Samples)
     pixel_notes: PixelNotes = field(default_factory=PixelNotes)
+    carried: Sums = field(default_factory=Sums)  # the `CarriedTotals` of each split
 
     @classmethod
     def of(cls, rows: pa.Table, plan: Plan) -> Self:
@@ -56,6 +59,7 @@ class ExampleTotals(Total):
             together=_together(owners, ids, plan) if plan.source.multi_label else Counter(),
             samples=Samples.of(rows, owners, ids, plan),
             pixel_notes=PixelNotes.of(rows),
+            carried=count_carried(rows, plan.carried, plan.classes),
         )
         for split, part in rowlib.by_value(rows.select(["split", "order", "width", "height", "pixel_sums"]), "split"):
             cells = rowlib.value_counts(pa.array(order_cells(part, plan)))
@@ -74,6 +78,10 @@ class ExampleTotals(Total):
         """The width or height that every example has, if there is one."""
         seen = {value for side, value in self.sides if side == name}
         return seen.pop() if len(seen) == 1 else None
+
+    def carried_totals(self, split: str | None = None) -> CarriedTotals:
+        """The totals of one split, or of all."""
+        return CarriedTotals.merged(totals for name, totals in self.carried.items() if split in (name, None))
 
     def pixel_totals(self, split: str, channels: int) -> PixelTotals | None:
         if not self.pixels[split]:

@@ -49,12 +49,17 @@ def stats(checked: CheckedDataset) -> dict[str, Any]:
     def figures(examples: int, counts: ClassCounts) -> dict[str, Any]:
         return statistics.class_statistics(examples, counts.labelled, [counts.present[name] for name in classes])
 
+    def carried(split: str | None) -> dict[str, Any]:
+        return checked.example_totals.carried_totals(split).summary(checked.plan.carried, len(classes))
+
     counts, no_pixels = shown_counts(checked), dict.fromkeys(("mean", "std", "min", "max"))
     return {
         "classes": classes,
-        "total": figures(checked.written, counts[None]),
+        "total": figures(checked.written, counts[None]) | carried(None),
         "splits": {
-            split: figures(checked.examples(split), counts[split]) | (checked.pixel_summary(split) or no_pixels)
+            split: figures(checked.examples(split), counts[split])
+            | (checked.pixel_summary(split) or no_pixels)
+            | carried(split)
             for split in checked.plan.splits
         },
     }
@@ -106,6 +111,8 @@ def report_page(checked: CheckedDataset, manifest: Manifest, stats: dict[str, An
         rejects=checked.rejects.first,
         duplicates=[json.loads(entry) for _, entry in checked.duplicates.first],
         together=example_totals.together,
+        carried=example_totals.carried_totals(),
+        gallery=contact_sheets.gallery(example_totals.samples, checked.plan),
     )
     return report.render(manifest, stats, extras)
 

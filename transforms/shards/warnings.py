@@ -16,11 +16,18 @@ def dataset_warnings(checked: CheckedDataset) -> Iterator[str]:
     present = ClassCounts.merged(checked.counts.values()).present
     listed = plan.listing.classes()
     if lost := [name for name in plan.classes if not present[name] and name in listed]:
-        yield f"Every image of the class {some(lost)} was rejected or dropped."
+        or_cut = ", or no longer shows it once resized" * plan.carried.is_annotated
+        yield f"Every image of the class {some(lost)} was rejected or dropped{or_cut}."
     yield from listing_warnings(plan)
     yield from checked.example_totals.pixel_notes.warnings()
     if enlarged * 2 > checked.written:
         yield f"Most images ({enlarged:,} of {checked.written:,}) were enlarged. Try a smaller --size."
+    carried = checked.example_totals.carried_totals()
+    if carried.empty_boxes > carried.objects.total():
+        yield (
+            f"Most boxes ({carried.empty_boxes:,} of {carried.empty_boxes + carried.objects.total():,}) were empty or "
+            "outside the stored image, and were dropped. Check their units and --resize against the report."
+        )
     if bare := [split for split in plan.splits if not checked.examples(split)]:
         yield f"The split {some(bare)} has no example."
     yield from uneven_splits(plan.splitting.shares, {split: checked.examples(split) for split in plan.splits})

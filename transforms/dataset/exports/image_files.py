@@ -2,8 +2,8 @@
 
 import os
 import re
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, deque
+from collections.abc import Iterator, Mapping
 from itertools import chain, islice, repeat, zip_longest
 from pathlib import Path
 
@@ -12,6 +12,7 @@ import numpy as np
 from transforms import storage
 from transforms.core.features import Feature
 from transforms.dataset import manifest as manifests
+from transforms.dataset.exports.annotation_files import IMAGES, MASKS, Exported, write_annotations
 from transforms.dataset.reader import Dataset, decode, stored_examples
 from transforms.dataset.records import StoredExample
 from transforms.errors import InputError
@@ -24,7 +25,10 @@ _NAME_BYTES = 180
 
 
 def export(dataset: Dataset, folder: str, limit: int | None) -> int:
-    """Writes up to `limit` images as split/class/file, taking from the splits in turn, and returns their number."""
+    """Writes up to `limit` images as split/class/file, taking from the splits in turn, and returns their number.
+
+    If examples carry more than a class, the images go into a folder of their own, and the rest lies beside it.
+    """
     if (
         "://" in folder
         or os.path.isfile(folder)
@@ -34,15 +38,29 @@ def export(dataset: Dataset, folder: str, limit: int | None) -> int:
         raise InputError(f"--export {folder} must be a new or empty local folder, outside the dataset.")
     turns = zip_longest(*(repeat(split, size) for split, size in dataset.splits.items()))
     wanted = dataset.splits if limit is None else Counter(islice(filter(None, chain.from_iterable(turns)), limit))
-    written, last_numbers = 0, dict[Path, int]()
+    try:
+        if any(manifests.carried(dataset.manifest)):
+            Path(folder).mkdir(parents=True, exist_ok=True)
+            write_annotations(Path(folder), dataset.manifest, _write_images(dataset, Path(folder, IMAGES), wanted))
+        else:
+            deque(_write_images(dataset, Path(folder), wanted), maxlen=0)
+    except OSError as error:
+        raise failure("write in", folder, error) from None
+    return sum(wanted.values())
+
+
+def _write_images(dataset: Dataset, root: Path, wanted: Mapping[str, int]) -> Iterator[Exported]:
+    """Writes the first images of each split under `root`, and any masks beside it. It yields each as it goes."""
+    image, last_numbers = manifests.features(dataset.manifest)["image"], dict[Path, int]()
+    has_masks = manifests.carried(dataset.manifest).masks
     for split, size in wanted.items():
-        for parts, data in islice(_files(dataset, split), size):
-            try:
-                _create(Path(folder, *map(native, parts)), data, last_numbers)
-            except OSError as error:
-                raise failure("write in", folder, error) from None
-            written += 1
-    return written
+        for parts, stored in islice(_named(dataset, split), size):
+            path = Path(root, *map(native, parts))
+            if has_masks:  # they pair by stem, so no two images may share one
+                mask = _create(root.parent / MASKS / f"{path.stem}.png", stored["mask"], last_numbers)
+                path = path.with_stem(mask.stem)
+            path = _create(path, _viewable(image, stored, dataset), last_numbers)
+            yield split, os.fsencode(path.relative_to(root).as_posix()).decode(), stored
 
 
 def _safe(name: str) -> str:
@@ -50,9 +68,10 @@ def _safe(name: str) -> str:
     return _UNSAFE.sub("_", name.encode(errors="replace")[:_NAME_BYTES].decode(errors="ignore")) or "_"
 
 
-def _files(dataset: Dataset, split: str) -> Iterator[tuple[list[str], bytes]]:
-    """The parts of each image's path, and its file's contents."""
+def _named(dataset: Dataset, split: str) -> Iterator[tuple[list[str], StoredExample]]:
+    """The parts of each image's path, and its record."""
     features, classes = manifests.features(dataset.manifest), dataset.classes
+    by_class = manifests.is_about_classes(dataset.manifest) and not manifests.carried(dataset.manifest).is_annotated
     suffix = "jpg" if features["image"].encoding == "jpeg" else "png"
     for stored in stored_examples(dataset, split):
         name = stored["key"].decode(errors="replace").rpartition("/")[2]
@@ -63,7 +82,7 @@ def _files(dataset: Dataset, split: str) -> Iterator[tuple[list[str], bytes]]:
         else:
             ids = np.flatnonzero(stored["label"]) if features["label"].is_list else [stored["label"]]
             label = "+".join(classes[number] for number in ids) or "_no_class"
-        yield [_safe(split), _safe(label), f"{name}.{suffix}"], _viewable(features["image"], stored, dataset)
+        yield [_safe(split), *([_safe(label)] if by_class else []), f"{name}.{suffix}"], stored
 
 
 def _viewable(image: Feature, stored: StoredExample, dataset: Dataset) -> bytes:
@@ -75,8 +94,8 @@ def _viewable(image: Feature, stored: StoredExample, dataset: Dataset) -> bytes:
     return png.encode(pixels)
 
 
-def _create(path: Path, data: bytes, last_numbers: dict[Path, int]) -> None:
-    """Writes a new file. A name that is taken gets a number, and the search for one goes on from the last."""
+def _create(path: Path, data: bytes, last_numbers: dict[Path, int]) -> Path:
+    """Writes a new file, and returns its path. A name that is taken gets a number, sought from the last one on."""
     path.parent.mkdir(parents=True, exist_ok=True)
     free = path
     while free.exists():
@@ -84,3 +103,4 @@ def _create(path: Path, data: bytes, last_numbers: dict[Path, int]) -> None:
         free = path.with_stem(f"{path.stem}-{last_numbers[path]}")
     with free.open("xb") as file:
         file.write(data)
+    return free

@@ -1,10 +1,11 @@
 """Reads a dataset that imageshards built as the source of another."""
 
 import functools
+import shlex
 from collections.abc import Iterator
 
 from transforms.dataset import manifest as manifestlib
-from transforms.errors import InputError
+from transforms.errors import InputError, some
 from transforms.sources.containers.blobs import File
 from transforms.sources.containers.record_files import Shard
 from transforms.sources.containers.request import Request, base_name, folder_of
@@ -36,6 +37,12 @@ def open_folder(request: Request, name: str) -> RecordSource:
     if encoding == "float32":
         raise InputError(
             f"{folder} holds float32 pixels, which are no longer 8-bit images. Build from its source instead."
+        )
+    if carried := list(manifestlib.carried(manifest).features(manifest["image"])):
+        raise InputError(
+            f"{folder} holds {some(carried)}, which a build from it would lose. Build from its source instead, or "
+            f"from its export: imageshards inspect {shlex.quote(folder)} --export exported && "
+            "imageshards build --config exported/build.toml --output rebuilt"
         )
     declared = SetDescription(
         names=lambda _: tuple(manifest["classes"]),

@@ -9,7 +9,7 @@ from transforms.config.build import BuildConfig
 from transforms.core import rows as rowlib
 from transforms.find_duplicates import Unique
 from transforms.planning.plan import Plan
-from transforms.splits import dealing
+from transforms.splits import dealing, quantiles
 from transforms.splits.duplicates import join_groups
 from transforms.wiring import GroupRows, Stage, singleton, summed, unpacking
 from transforms.wiring.history import history_of
@@ -21,6 +21,7 @@ class AssignSplits(Stage):
     def __init__(self, config: BuildConfig, plan: beam.PCollection) -> None:
         super().__init__()
         self._splitting, self._plan = config.splitting, plan
+        self._has_target = bool(config.carried.targets)
 
     def expand(self, unique: Unique) -> beam.PCollection:
         rows, plan = unique.images, singleton(self._plan)
@@ -36,6 +37,10 @@ class AssignSplits(Stage):
             rows = rows | beam.Map(dealing.prepare, plan, {})
         if not shares:
             return rows
+        if self._has_target:
+            sample = summed(rows | "Sample" >> beam.Map(quantiles.TargetSample.of, plan), quantiles.TargetSample)
+            edges = self._plan | "Edges" >> beam.Map(lambda plan, sample: quantiles.find_edges(sample, plan), sample)
+            rows = rows | beam.Map(quantiles.cut_cells, plan, singleton(edges))
         return rows | "MixedUnits" >> _Deal(self._plan, True) | "PlainUnits" >> _Deal(self._plan, False)
 
 

@@ -33,7 +33,7 @@ def listing_warnings(spec: DatasetSpec) -> Iterator[str]:
     moved = [(name, at) for at, name in enumerate(classes) if name != str(at)]
     if moved and not spec.options["classes"] and all(name.isdecimal() for name in classes):
         yield f"The classes are numbers, but not their own ids: the class {moved[0][0]} has the id {moved[0][1]}."
-    if not classes:
+    if not classes and not spec.carried.targets:
         yield "No image has a label, so every label is -1."
     if len(classes) == 1 and not spec.source.multi_label:
         yield f"There is only one class, {classes[0]!r}. Should --input be that folder, or --layout be flat?"

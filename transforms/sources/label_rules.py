@@ -17,8 +17,9 @@ from transforms.core import rows as rowlib
 from transforms.core.rows import IGNORED, TRAIN
 from transforms.core.totals import Total, counter
 from transforms.errors import InputError, some
-from transforms.sources import folder_labels, notes
+from transforms.sources import carried_cells, folder_labels, notes
 from transforms.sources.folder_labels import USUAL_SPLITS, split_named
+from transforms.sources.tables.model import CarriedColumn
 
 NO_ROW = "image with no row in the table"
 CLAIMED = pa.schema(  # a listed file with what its rows say; its `split` is null unless a row gives one
@@ -47,6 +48,8 @@ class LabelRules:
     generated: frozenset[str] = frozenset()  # the names that --splits makes, less those that --split_map renames
     pooled: frozenset[str] = frozenset({TRAIN})  # the source's splits that --splits divides
     keys_name_inputs: bool = False  # each key starts with the name of its --input
+    carried: tuple[CarriedColumn, ...] = ()
+    is_annotated: bool = False  # boxes or masks give the labels
 
     @property
     def is_lone_table(self) -> bool:
@@ -165,18 +168,23 @@ def _keeps_old_reading(tops: dict[Kind, str | None], rules: LabelRules) -> bool:
 def _folder_places(splits: dict[Kind, str], known: set[str], rules: LabelRules) -> dict[Kind, folder_labels.Place]:
     """Returns what the folders say of the images that nothing else labels. `known` are the classes of the others."""
     unlabelled = [kind for kind in splits if not kind.matched]
-    if not unlabelled:
+    has_target = any(column.is_target for column in rules.carried)
+    if not unlabelled or rules.is_annotated or (has_target and not known and rules.layout == "auto"):
         return {}
     layout = folder_labels.settle_layout(
         folder_labels.FolderCounts(Counter(kind.folders for kind in splits)), rules.layout, known
     )
     places = {kind: folder_labels.place_of(layout, kind.folders) for kind in unlabelled}
+    names = {name for kind in splits for name in folder_labels.place_of(layout, kind.folders).labels or ()}
+    if rules.carried and len(names) == 1 and not known and rules.layout != "classes":  # it only holds the images
+        return {}
     if not known or rules.layout != "auto":
         return places
-    names = {name for kind in splits for name in folder_labels.place_of(layout, kind.folders).labels or ()}
     if not names or names & known:
         return places
-    if len(names) == 1 or (rules.tables and layout.name == "classes"):  # such folders only hold the images
+    if (
+        len(names) == 1 or has_target or (rules.tables and layout.name == "classes")
+    ):  # such folders only hold the images
         return dict.fromkeys(places, folder_labels.Place())
     note = notes.warning(
         f"the folders give classes ({some(sorted(names))}) that no other image has ({some(sorted(known))}). "
@@ -199,11 +207,13 @@ def _correction(kind: Kind, top: str | None, rules: LabelRules) -> str | None:
 
 def apply(claimed: pa.Table, rules: LabelRules, fates: dict[Kind, Fate]) -> pa.Table:
     """Takes a table of `CLAIMED`, and returns one of `rows.LISTED`."""
-    changing = ["labels", "split", "reason", "detail"]
+    changing = ["labels", "split", "reason", "detail", *(["key", "cells"] if rules.carried else [])]
     rows = claimed.select([*changing, "size", "clash"]).to_pylist()
     for row, (kind, found) in zip(rows, _kinds(claimed, rules), strict=True):
         if row["reason"] != IGNORED and row["size"] is not None:
             row |= _decide(row, kind, found, fates[kind])
+        if rules.carried:
+            row |= carried_cells.completed(row, rules.carried)
     columns = {name: [row[name] for row in rows] for name in changing}
     return rowlib.with_columns(claimed.select(rowlib.LISTED.names), **columns)
 

@@ -1,5 +1,6 @@
 """Reads the tables of --labels, and sums up what their rows say of each listed file."""
 
+import functools
 import posixpath
 import re
 from collections import Counter
@@ -13,8 +14,8 @@ import pyarrow as pa
 from transforms import storage
 from transforms.core import rows as rowlib
 from transforms.core.rows import IGNORED
+from transforms.sources import carried_cells, notes
 from transforms.sources import files as filelib
-from transforms.sources import notes
 from transforms.sources.folder_labels import USUAL_SPLITS, split_named
 from transforms.sources.label_rules import CLAIMED
 from transforms.sources.matching.pairing import pair
@@ -58,12 +59,14 @@ def splits_by_name(tables: Sequence[Table]) -> list[str | None]:
     stems = [posixpath.basename(table.name).lstrip(".").partition(".")[0] for table in tables]
     usual = [_usual_word(posixpath.basename(table.name)) for table in tables]
     counts = Counter(stems)
-    others_split = any(usual) or not all(table.has_labels for table in tables)
+    others_split = (
+        any(usual) or len({(table.has_labels, *(at is None for at in table.carried)) for table in tables}) > 1
+    )
 
     def by_other_name(table: Table, stem: str) -> str | None:
         if counts[stem] > 1:
             return _usual_word(posixpath.basename(posixpath.dirname(table.name)))
-        return None if table.has_labels and others_split else stem  # as labels.csv beside test.txt
+        return None if others_split and not table.is_list else stem  # as labels.csv beside test.txt
 
     return [word or by_other_name(table, stem) for table, stem, word in zip(tables, stems, usual, strict=True)]
 
@@ -104,6 +107,11 @@ def _claim(file: Row, rows: list[Row], tables: LabelTables) -> Row:
     }
     if len(rows) > 1 and (conflict := _conflict(speaking, tables)):
         return result | {"reason": "conflicting_rows", "detail": conflict}
+    if columns := parts[0].table.options.carried:
+        place = functools.partial(_place, tables=tables)
+        result["cells"], conflict = carried_cells.agreed(rows, columns, tables.merge_rows, place)
+        if conflict:
+            return result | {"reason": "conflicting_rows", "detail": conflict}
     if said["split"] == "":
         return result | {"reason": "no_split", "detail": f"line {speaking['split'][0]['line']} leaves its split blank"}
     reason, detail = file["reason"], file["detail"]
@@ -126,20 +134,21 @@ def _named_split(rows: list[Row], tables: LabelTables) -> Row:
     parts = [part for at in sorted({row["table"] for row in rows}) if (part := tables.parts[at]).split]
     if not parts:
         return {}
-    first, *others = [part for part in parts if not part.table.has_labels] or parts
+    first, *others = [part for part in parts if part.table.is_list] or parts
     rival = next((other for other in others if other.split != first.split), None)
     clash = rival and f"it is listed in both {first.table.name} and {rival.table.name}, which are different splits"
     return {"table_split": first.split, "clash": clash}
 
 
-def _conflict(speaking: dict[str, list[Row]], tables: LabelTables) -> str | None:
-    def place(row: Row) -> str:
-        return f"{row['line']} of {tables.parts[row['table']].table.name}" if len(tables.parts) > 1 else row["line"]
+def _place(row: Row, tables: LabelTables) -> str:
+    return f"{row['line']} of {tables.parts[row['table']].table.name}" if len(tables.parts) > 1 else str(row["line"])
 
+
+def _conflict(speaking: dict[str, list[Row]], tables: LabelTables) -> str | None:
     for column, rows in speaking.items():
         for other in rows[1:]:
             if other[column] != (first := rows[0])[column]:
                 hint = f"; {MERGE_HINT}" if column == "labels" else ""
                 values = f"{first[column]!r} and {other[column]!r}"
-                return f"lines {place(first)} and {place(other)} give {values} as its {column}{hint}"
+                return f"lines {_place(first, tables)} and {_place(other, tables)} give {values} as its {column}{hint}"
     return None

@@ -153,8 +153,13 @@ def share_out(counts: PoolCounts, plan: Plan) -> Quotas:
         if total or not plan.last:
             require_enough(name, total, shares)
     needed, quotas = targets(totals, shares) - placed[:, :-1], {}
-    for (cell, class_id), count in sorted(counts.due.items()):
-        part = apportion(count, needed[class_id])
+    places = sorted(counts.due)
+    if (
+        plan.carried.targets
+    ):  # A small class gives its first cells to the largest split, so those must not be the lowest.
+        places.sort(key=lambda place: xxhash.xxh3_64_intdigest(b"%d %d" % place, plan.seed))
+    for cell, class_id in places:
+        part = apportion(counts.due[cell, class_id], needed[class_id])
         needed[class_id] -= part
         quotas[cell, class_id] = part.tolist()
     return quotas

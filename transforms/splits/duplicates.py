@@ -76,6 +76,8 @@ def examine(
     members = identical_sets(rows)
     numbers = np.concatenate([np.zeros(0, np.int64), *members])
     described = rows.select(["key", "labels", "split", "group"]).append_column("was_written", was_written)
+    if plan.carried.targets:
+        described = described.append_column("target", pc.list_slice(rows["cells"], len(plan.carried.columns)))
     details = dict(zip(numbers.tolist(), described.take(numbers).to_pylist(), strict=True))
     drop, sets, links = np.zeros(len(rows), bool), [], []
     for found in members:
@@ -102,22 +104,29 @@ def examine(
 
 def _preference(copy: dict[str, Any]) -> tuple[Any, ...]:
     """The copy in an evaluation split is kept, so that dropping mends a leak and leaves a benchmark whole."""
-    return copy["split"] == TRAIN, copy["labels"] is None, not copy["was_written"], copy["key"]
+    return copy["split"] == TRAIN, copy["labels"] is None, not _target(copy), not copy["was_written"], copy["key"]
+
+
+def _target(copy: dict[str, Any]) -> tuple[str, ...]:
+    """Returns a copy's target, or nothing if it has only blanks."""
+    target = tuple(copy.get("target") or ())
+    return target if set(target) - {"nan"} else ()
 
 
 def _report(copies: list[dict[str, Any]], totals: DuplicateTotals, plan: Plan) -> dict[str, Any]:
     labels = {tuple(copy["labels"]) for copy in copies if copy["labels"] is not None}
+    conflict = len(labels) > 1 or len(set(map(_target, copies)) - {()}) > 1
     entry = {
         "keys": [rowlib.text(copy["key"]) for copy in copies],
         "labels": [copy["labels"] for copy in copies],
         "source_splits": [copy["split"] for copy in copies],
-        "label_conflict": len(labels) > 1,
+        "label_conflict": conflict,
         "leak": len({copy["split"] for copy in copies}) > 1,
         "dropped": len(copies) - 1 if plan.splitting.drops_duplicates else 0,
     }
     totals.sets += 1
     totals.copies += len(copies) - 1
-    totals.label_conflicts += len(labels) > 1
+    totals.label_conflicts += conflict
     totals.leaks += bool(entry["leak"])
     brief = {name: value[:4] if isinstance(value, list) else value for name, value in entry.items()}
     totals.first.append((not (entry["label_conflict"] or entry["leak"]), json.dumps({**brief, "copies": len(copies)})))

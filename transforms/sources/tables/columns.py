@@ -3,7 +3,7 @@
 from transforms.sources.tables import vocabulary
 from transforms.sources.tables.flags import looks_like_flag
 from transforms.sources.tables.grid import filled_cells, select_column
-from transforms.sources.tables.hints import column_flag, likely_labels
+from transforms.sources.tables.hints import column_flag, holds_measurements, likely_labels
 from transforms.sources.tables.model import NONE, Grid, Row, TableError, TableOptions
 from transforms.sources.tables.vocabulary import is_image, is_metadata, is_named, is_number
 
@@ -32,9 +32,11 @@ def find_split(grid: Grid, rows: list[Row], options: TableOptions, taken: set[in
     return found[0] if found else None
 
 
-def find_labels(grid: Grid, rows: list[Row], taken: set[int]) -> tuple[list[int], list[int]]:
+def find_labels(grid: Grid, rows: list[Row], taken: set[int], options: TableOptions) -> tuple[list[int], list[int]]:
     """Returns the only label columns that fit, and the columns that were ruled out just for being empty so far."""
     names = grid.columns
+    if any(column.is_target for column in options.carried):  # Its other columns are likelier measurements.
+        taken = taken | {at for at, name in enumerate(names) if not is_named(name, vocabulary.LABEL)}
     cells = {at: filled_cells(rows, at) for at in range(len(names)) if at not in taken}
     free = [at for at in cells if not _is_index(grid, at, cells[at])]
     flags = [at for at in free if cells[at] and all(map(looks_like_flag, set(cells[at])))]
@@ -44,7 +46,7 @@ def find_labels(grid: Grid, rows: list[Row], taken: set[int]) -> tuple[list[int]
     empty = [at for at in candidates if not cells[at] and at not in named]
     filled = [at for at in candidates if at not in empty]
 
-    if not filled and len(empty) == len(free):  # A list of paths, perhaps with their splits.
+    if not filled and (len(empty) == len(free) or options.carried):  # A list of paths, perhaps with their splits.
         return [], empty
     if len(filled) == 1:
         return filled, [] if named else empty
@@ -68,7 +70,11 @@ def find_labels(grid: Grid, rows: list[Row], taken: set[int]) -> tuple[list[int]
         readings += f", or the flags {grid.titles(flags)} together"
         hints.append(column_flag("--label_columns", grid, *flags))
     remedy = "Choose with --label_columns" + (", as in " + " or ".join(hints) if hints else "")
-    raise TableError(f"{readings}. {remedy}.{_hint_at_odd_flag(grid, rows, filled)}")
+    if options.carried:
+        remedy += f", or give --label_columns {NONE} if the table has no labels"
+    measured = [at for at in filled if holds_measurements(cells[at])][:1]
+    target = "".join(f" To predict a number, give {column_flag('--target', grid, at)}." for at in measured)
+    raise TableError(f"{readings}. {remedy}.{_hint_at_odd_flag(grid, rows, filled)}{target}")
 
 
 def _is_index(grid: Grid, column: int, cells: list[str]) -> bool:

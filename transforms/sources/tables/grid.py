@@ -6,7 +6,17 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from transforms.errors import some
-from transforms.sources.tables.model import SAMPLE_ROWS, Format, Grid, Row, RowPair, Rows, TableError, TableOptions
+from transforms.sources.tables.model import (
+    SAMPLE_ROWS,
+    Format,
+    Grid,
+    Row,
+    RowPair,
+    Rows,
+    TableError,
+    TableOptions,
+    UnknownColumn,
+)
 from transforms.sources.tables.vocabulary import (
     LABEL,
     PATH,
@@ -39,7 +49,7 @@ def select_column(columns: Sequence[str], wanted: str, flag: str) -> int:
         return found[0]
     if wanted.isdecimal() and 1 <= int(wanted) <= len(columns):
         return int(wanted) - 1
-    raise TableError(f"it has no column {wanted!r}. Give {flag} a name or number from {some(columns, 20)}.")
+    raise UnknownColumn(f"it has no column {wanted!r}. Give {flag} a name or number from {some(columns, 20)}.")
 
 
 def filled_cells(rows: Iterable[RowPair], column: int) -> list[str]:
@@ -54,7 +64,9 @@ def find_grid(rows: list[Row], form: Format, options: TableOptions) -> Grid:
         raise TableError("it is one nested JSON document, as COCO's are. Write one object an image, one a line.")
     if not header and rows:
         header, rows = _find_header(rows, options)
-    rows = [row for row in rows if not _is_comment(row.cells)]
+    # A caption in the first column may start as a comment does.
+    has_text_first = header and plain_name(header[0]) in {plain_name(column.name) for column in options.carried}
+    rows = [row for row in rows if not _is_comment(row.cells) or (has_text_first and any(map(is_image, row.cells[1:])))]
     if not rows:
         raise TableError("it has no data rows. It needs a row for each image, with its path and label.")
     usual_length = Counter(len(cells) for _, cells in rows if len(cells) > 1).most_common(1)
@@ -170,6 +182,7 @@ def _find_header(rows: list[Row], options: TableOptions) -> tuple[list[str] | No
         options.group_column,
         options.present_column,
         *options.label_columns,
+        *(column.name for column in options.carried),
     )
     named = {plain_name(name) for name in asked if name and not name.isdecimal()}
 

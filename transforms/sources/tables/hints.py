@@ -36,6 +36,11 @@ def holds_boxes(cells: Sequence[str]) -> bool:
     return 2 * sum(_BOXES.fullmatch(cell) is not None for cell in cells) > len(cells)
 
 
+def holds_measurements(cells: Sequence[str]) -> bool:
+    """Tells whether nearly all cells are numbers, and most of them differ."""
+    return 10 * sum(map(is_number, cells)) >= 9 * len(cells) and 2 * len(set(cells)) > len(cells) >= FEWEST_TO_JUDGE
+
+
 def likely_labels(grid: Grid, rows: list[Row], columns: Iterable[int]) -> list[int]:
     """Returns those of the columns that could hold classes, the likeliest first."""
     cells = {at: filled_cells(rows, at) for at in columns}
@@ -102,6 +107,8 @@ def own_class_remedy(grid: Grid, rows: list[Row], column: int, taken: set[int]) 
             "If the table only lists a split's members, save it with the paths alone. If the folders are the classes, "
             "leave out --labels. If the files' names hold the class, use --label_pattern in its place."
         )
+    if holds_measurements(cells):
+        remedy = f"If it holds a number to predict, give {column_flag('--target', grid, column)}. {remedy}"
     return f"{remedy} If a class for each image is meant, give {column_flag('--label_columns', grid, column)}."
 
 

@@ -31,6 +31,28 @@ class TableError(Exception):
     """Reports a fault in the table. The reader adds the table's name and raises it as an `InputError`."""
 
 
+class UnknownColumn(TableError):
+    """Reports that an option names a column which the table lacks."""
+
+
+class Tidied(str):
+    """A cell that the reader trimmed or respelled. A text column of --columns keeps the `original`."""
+
+    original: str
+
+
+class CarriedColumn(NamedTuple):
+    """Names a column of --columns or --target."""
+
+    name: str
+    type: str  # that of its feature
+    is_target: bool = False
+
+    @property
+    def flag(self) -> str:
+        return "--target" if self.is_target else "--columns"
+
+
 @dataclass(frozen=True)
 class TableOptions:
     """Holds the command-line options that concern the table, as the user typed them."""
@@ -43,6 +65,9 @@ class TableOptions:
     label_values: str | None = None
     merge_rows: bool = False
     present_column: str | None = None
+    carried: tuple[CarriedColumn, ...] = ()
+    is_annotated: bool = False  # Boxes or masks give the labels.
+    is_one_of_several: bool = False  # Another table may hold a carried column.
 
 
 @dataclass(frozen=True)
@@ -98,6 +123,12 @@ class Table:
     present: int | None = None  # A row whose cell here says no has no labels.
     sample_has_own_classes: bool = False  # Whether nearly all the label cells of the first rows differ.
     own_class_remedy: str = ""  # What to tell the user if the whole table gives each image its own class.
+    carried: tuple[int | None, ...] = ()  # The column of each of `options.carried`, if this table has it.
+
+    @property
+    def is_list(self) -> bool:
+        """Tells whether the table gives neither labels nor cells."""
+        return not self.has_labels and all(column is None for column in self.carried)
 
     @property
     def has_labels(self) -> bool:
@@ -123,7 +154,7 @@ class Table:
             "lists": "a list of class names a row",
             "choices": "a class name or a JSON object of choices a row",
             "cells": "a class name in each cell",
-            "none": "none, it only lists images",
+            "none": "none, it only lists images" if self.is_list else "none",
             "flags": f"{len(self.labels)} flags a row",
         }[self.label_kind]
         sheet = f" of sheet {self.format.sheet!r}" if self.format.sheet else ""
@@ -139,7 +170,12 @@ class Table:
         for role, column in (("split", self.split), ("group", self.group), ("present", self.present)):
             if column is not None:
                 lines.append(f"{role} column: {grid.title(column)!r}")
-        used = {grid.path_column, self.split, self.group, self.present, *self.labels}
+        for column, wanted in zip(self.carried, self.options.carried, strict=True):
+            if column is not None:
+                lines.append(
+                    f"{'target' if wanted.is_target else 'kept'} column: {grid.title(column)!r} ({wanted.type})"
+                )
+        used = {grid.path_column, self.split, self.group, self.present, *self.labels, *self.carried}
         if unused := [column for column in range(len(grid.columns)) if column not in used]:
             lines.append(f"unused columns: {grid.titles(unused)}")
         return lines

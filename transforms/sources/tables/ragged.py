@@ -15,6 +15,8 @@ def widen_if_ragged(grid: Grid, form: Format, sample: list[Row], options: TableO
     """Returns a grid whose rows may have any length, if there is no header and all cells after the path are labels."""
     if grid.has_header or form.kind == "spaced":  # Between spaces, "hot dog" could be one name.
         return grid
+    if options.carried or options.is_annotated:
+        return grid
     width = max((at + 1 for _, cells in sample for at, cell in enumerate(cells) if cell), default=0)
     wide = replace(grid, columns=tuple(str(at + 1) for at in range(width)), ragged=True)
     after = list(range(grid.path_column + 1, width))

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from transforms.errors import ImageShardsError, InputError, some
 from transforms.sources.tables import hints, ragged
+from transforms.sources.tables.cells import CellReader, find_carried
 from transforms.sources.tables.columns import find_labels, find_split
 from transforms.sources.tables.flags import FlagReader, parse_label_values
 from transforms.sources.tables.formats import find_formats, open_rows
@@ -65,9 +66,15 @@ def inspect_table(open_file: Opener, name: str, options: TableOptions) -> Table:
 
 
 def read_table(open_file: Opener, table: Table) -> Iterator[pa.Table]:
-    """Yields the rows in batches of `SCHEMA`. A late row can still raise, so act on none until the last has come."""
-    with _as_input_error(table.name), closing(open_rows(open_file, table.format)) as rows:
-        yield from _batches(rows, table)
+    """Yields the rows in batches of `SCHEMA`, and with `cells` if any are carried.
+
+    A late row can still raise, so act on none until the last has come.
+    """
+    with _as_input_error(table.name):
+        with closing(open_rows(open_file, table.format)) as rows:
+            carried = CellReader(table, data_rows(rows, table.grid, table.fewest_cells)) if table.carried else None
+        with closing(open_rows(open_file, table.format)) as rows:
+            yield from _batches(rows, table, carried)
 
 
 @contextmanager
@@ -133,7 +140,9 @@ def _assign_columns(name: str, options: TableOptions, form: Format, grid: Grid, 
     rows = list(map(Row._make, data_rows(sample, grid, fewest_cells=0)))
     if not rows:
         raise TableError("it has no data rows. It needs a row for each image, with its path and label.")
-    labels = [select_column(grid.columns, wanted, "--label_columns") for wanted in options.label_columns]
+    carried = find_carried(grid, options)
+    unlabelled = options.is_annotated or (options.label_columns == (NONE,) and NONE not in grid.columns)
+    labels = [select_column(grid.columns, name, "--label_columns") for name in options.label_columns if not unlabelled]
     group = (
         None if options.group_column is None else select_column(grid.columns, options.group_column, "--group_column")
     )
@@ -151,9 +160,11 @@ def _assign_columns(name: str, options: TableOptions, form: Format, grid: Grid, 
             "Give --path_column, --label_columns, --split_column and --present_column different columns."
         )
     assumed_empty: list[int] = []
-    labels = labels or ragged.numbered_labels(grid, rows, {*taken, *roles})
-    if not labels:
-        labels, assumed_empty = find_labels(grid, rows, {*taken, *roles})
+    taken |= {at for at in carried if at is not None}
+    if not labels and not unlabelled:
+        labels = ragged.numbered_labels(grid, rows, {*taken, *roles})
+        if not labels:
+            labels, assumed_empty = find_labels(grid, rows, {*taken, *roles}, options)
     # A spreadsheet stores no trailing blanks. In text, only unused and mostly blank columns may be left off.
     needed = [at for at in range(len(grid.columns)) if 2 * len(filled_cells(rows, at)) >= len(rows)]
     fewest_cells = 1 if form.kind == "xlsx" else 1 + max(*needed, *taken, *roles, *labels)
@@ -163,6 +174,7 @@ def _assign_columns(name: str, options: TableOptions, form: Format, grid: Grid, 
     table = Table(
         name, options, form, grid, kind, tuple(labels), split, group, fewest_cells, tuple(assumed_empty), present
     )
+    table = replace(table, carried=carried)
     return table if kind in ("flags", "none") else _judge_names(table, rows, {*taken, *roles, *labels})
 
 
@@ -212,7 +224,7 @@ def _label_kind(grid: Grid, labels: list[int], rows: list[Row], options: TableOp
     return "flags"
 
 
-def _batches(rows: Iterator[RowPair], table: Table) -> Iterator[pa.Table]:
+def _batches(rows: Iterator[RowPair], table: Table, carried: CellReader | None = None) -> Iterator[pa.Table]:
     """Turns rows of cells into Arrow tables of `SCHEMA`, leaving out the rows that describe no image."""
     reader: FlagReader | NameReader | None = None
     if table.label_kind == "flags":
@@ -225,7 +237,7 @@ def _batches(rows: Iterator[RowPair], table: Table) -> Iterator[pa.Table]:
     data = data_rows(rows, table.grid, table.fewest_cells)
     path, split, group = table.grid.path_column, table.split, table.group
     while True:
-        names, labels, splits, groups, lines = [], [], [], [], []
+        names, labels, splits, groups, lines, kept = [], [], [], [], [], []
         for line, cells in islice(data, BATCH_ROWS):
             for column in table.assumed_empty:
                 if cells[column]:
@@ -239,8 +251,11 @@ def _batches(rows: Iterator[RowPair], table: Table) -> Iterator[pa.Table]:
             splits.append(None if split is None else cells[split])
             groups.append(None if group is None else cells[group] or None)
             lines.append(line)
+            if carried:
+                kept.append(carried.read(line, cells))
         if not names:
             return
         if reader:
             reader.check()
-        yield pa.table([names, labels, splits, groups, lines], schema=SCHEMA)
+        batch = pa.table([names, labels, splits, groups, lines], schema=SCHEMA)
+        yield batch.append_column("cells", pa.array(kept, pa.list_(pa.string()))) if carried else batch

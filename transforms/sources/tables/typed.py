@@ -5,21 +5,39 @@ import re
 import warnings
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
+from datetime import datetime, time
 from itertools import islice
 from typing import Any
 
 from transforms.errors import some
 from transforms.sources.tables.lines import LONGEST_LINE, read_lines, unpacked
-from transforms.sources.tables.model import SAMPLE_ROWS, Format, Opener, Rows, TableError
+from transforms.sources.tables.model import SAMPLE_ROWS, Format, Opener, Rows, TableError, Tidied
 
 _BETWEEN_RECORDS = re.compile(r"[\s,]*")
 _MOST_SHEET_ROWS = 1 << 20
 
 
+class _JsonFloat(float):
+    """A number that remembers its spelling, such as 1.10."""
+
+    def __init__(self, spelling: str) -> None:
+        self.spelling = spelling
+
+
+def _tidied(text: str, original: str) -> str:
+    if text == original:
+        return text
+    cell = Tidied(text)
+    cell.original = original
+    return cell
+
+
 def as_text(value: object) -> str:
     """Returns a value as a person would have typed it in a CSV cell."""
     if isinstance(value, str):
-        return value.strip()
+        return _tidied(value.strip(), value)
+    if isinstance(value, _JsonFloat):
+        return _tidied(as_text(float(value)), value.spelling)
     if value is None or value != value:
         return ""
     if isinstance(value, bool):
@@ -27,7 +45,7 @@ def as_text(value: object) -> str:
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
     if isinstance(value, bytes):
-        return value.decode(errors="replace").strip()
+        return _tidied(value.decode(errors="replace").strip(), value.decode(errors="surrogateescape"))
     if isinstance(value, list):
         items = [item if isinstance(item, list | dict | tuple) else as_text(item) for item in value]
         return json.dumps(items, ensure_ascii=False, default=str)
@@ -60,7 +78,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def _json_records(open_file: Opener, encoding: str) -> Generator[tuple[int, dict[str, Any]], None, None]:
     """Yields each object of JSON Lines, or of one array, with its line number, without holding the whole text."""
-    decode = json.JSONDecoder(object_pairs_hook=_without_repeats).raw_decode
+    decode = json.JSONDecoder(object_pairs_hook=_without_repeats, parse_float=_JsonFloat).raw_decode
     text, at, line, ended = "", 0, 1, False
     started = in_array = False
     with closing(read_lines(open_file, encoding, in_pieces=True)) as pieces:
@@ -173,4 +191,6 @@ def _shown(cell: Any) -> str:
     text = as_text(cell.value)
     if cell.data_type == "n" and text.isdigit() and not cell.number_format.strip("0"):
         return text.zfill(len(cell.number_format))  # The format 000 shows 7 as 007.
+    if isinstance(cell.value, datetime) and cell.value.time() == time() and "h" not in cell.number_format.lower():
+        return _tidied(text, cell.value.date().isoformat())
     return text

@@ -45,8 +45,6 @@ class Item(NamedTuple):
 class FileSet(AnnotationSet):
     """Lists its files on one worker as a stream, and reads them in parts."""
 
-    inputs: tuple[str, ...] = ()
-
     @abstractmethod
     def items(self) -> Iterator[Item]: ...
 
@@ -63,11 +61,6 @@ class FileSet(AnnotationSet):
         rows = storage.overlapped(self.path, self._row, part, cost=lambda numbered: numbered[1].size)
         if found := list(filter(None, rows)):
             yield rowlib.from_dicts(ANNOTATED, found)
-
-    def split_of(self, path: str) -> str | None:
-        """Returns the first folder with a usual split name on the way from --input to the image."""
-        below = next((path[len(root) :] for root in self.inputs if path.startswith(f"{root}/")), "")
-        return next((name for name in below.lower().split("/")[:-1] if name in USUAL_SPLITS), None)
 
     def shown(self, path: str) -> str:
         return rowlib.text(encode_key(path.removeprefix(f"{self.folder}/")))
@@ -112,6 +105,12 @@ def files_in(folder: str) -> Iterator[storage.Entry]:
         if entry.note == "unreadable":
             raise InputError(f"Cannot list {storage.join(folder, entry.name)}: permission denied. Fix its permissions.")
         yield entry
+
+
+def top_split(name: str) -> str:
+    """Returns the first folder of a relative path if it has a usual split name, and otherwise nothing."""
+    top, slash, _ = name.partition("/")
+    return top if slash and top.lower() in USUAL_SPLITS else ""
 
 
 def rough_count(first_files: int) -> int:

@@ -37,7 +37,7 @@ class VocSet(FileSet):
             path = storage.join(self.xml_folder, entry.name)
             folder, stem = posixpath.split(path[: -len(".xml")])
             image = storage.join(images_of(folder), stem)
-            item = Item(image, path, self.split_of(image), size=entry.size)
+            item = Item(image, path, box_files.top_split(entry.name) or None, size=entry.size)
             root, below = box_files.around(folder, ANNOTATION_FOLDERS) or (self.xml_folder, "")
             if members := members_of(root):
                 names = map(box_files.without_image_ending, (f"{below}/{stem}"[1:], stem))
@@ -82,7 +82,6 @@ def open_voc(path: str, config: BuildConfig) -> AnnotationSet | None:
             return VocSet(
                 path=path,
                 folder=min(root, path, key=len),
-                inputs=tuple(config.inputs),
                 expected_rows=box_files.rough_count(len(first)),
                 xml_folder=xml_folder,
                 by_filename=all(_only_filename_fits(*sample) for sample in samples.items()),

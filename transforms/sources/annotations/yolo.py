@@ -45,6 +45,7 @@ class YoloSet(FileSet):
     pairs: tuple[Pair, ...]
     vocabulary: Vocabulary
     bases: tuple[str, ...] = ()  # the paths in a list may be relative to these
+    inputs: tuple[str, ...] = ()
     remarks: tuple[str, ...] = ()
 
     def items(self) -> Iterator[Item]:
@@ -55,13 +56,13 @@ class YoloSet(FileSet):
     def _of_folder(self, pair: Pair, labels: str) -> Iterator[Item]:
         for entry in (entry for entry in files_in(labels) if has_ending(entry.name, ".txt")):
             image = storage.join(pair.images or labels, entry.name[: -len(".txt")])
-            split = pair.split or self.split_of(image) or _top_split(entry.name).lower() or None
+            split = pair.split or box_files.top_split(entry.name) or None
             yield Item(image, storage.join(labels, entry.name), split, size=entry.size)
         has_labels = functools.cache(_has_labels)
         for entry in files_in(pair.images) if pair.images else ():
             if pair.images and box_files.is_image(entry.name):
-                image, top = storage.join(pair.images, entry.name), _top_split(entry.name)
-                item = Item(image, pair.images, pair.split or self.split_of(image) or top.lower() or None, False)
+                image, top = storage.join(pair.images, entry.name), box_files.top_split(entry.name)
+                item = Item(image, pair.images, pair.split or top or None, False)
                 yield item if has_labels(storage.join(labels, top)) else item._replace(**_UNLABELLED)
 
     def _of_list(self, pair: Pair, listed: dict[str, Pair]) -> Iterator[Item]:
@@ -204,14 +205,9 @@ def _has_labels(folder: str) -> bool:
     return any(has_ending(entry.name, ".txt") for entry in files_in(folder)) if is_folder(folder) else False
 
 
-def _top_split(name: str) -> str:
-    top, slash, _ = name.partition("/")
-    return top if slash and top.lower() in USUAL_SPLITS else ""
-
-
 def _folder_pairs(path: str) -> list[Pair]:
     """Finds the label folders in `path` or in its split folders. If there are none, it is one itself."""
-    splits = [entry.name[:-1] for entry in storage.children(path, 1000) if _top_split(entry.name)]
+    splits = [entry.name[:-1] for entry in storage.children(path, 1000) if box_files.top_split(entry.name)]
     inner = (storage.join(path, split, name) for split in ("", *splits) for name in LABEL_FOLDERS)
     pairs = []
     # On a disk that ignores case, both spellings exist.

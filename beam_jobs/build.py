@@ -1,7 +1,7 @@
 """The main job: labelled images to TFRecord shards and class frequencies."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import apache_beam as beam
 
@@ -31,7 +31,7 @@ __all__ = ["BuildConfig", "BuildResult", "add_stages", "build"]
 
 def add_stages(listed: beam.PCollection, config: BuildConfig, source: Source) -> beam.PCollection:
     """Applies every stage after `ListImages`. The result holds the new dataset's folder, unless it was up to date."""
-    listed, config, source = select_images(listed, config, source)
+    listed, config, source = select_images(listed, config, _with_transform(source, config))
     plan = listed | OpenOutput(config, source)
     earlier = plan | ReadLastVersion() if config.versioned else None
     images, rejected = listed | PackImages(source, plan, earlier)
@@ -41,6 +41,13 @@ def add_stages(listed: beam.PCollection, config: BuildConfig, source: Source) ->
     checked = (examples, frequencies, rejected, unique.findings) | CheckDataset(plan)
     shards = examples | WriteShards(plan, checked)
     return (shards, rejected, unique.dropped, unique.sets) | Publish(checked)
+
+
+def _with_transform(source: Source, config: BuildConfig) -> Source:
+    """Loads the user's own step on this machine. Its code travels to the workers among the source's defaults."""
+    if config.transform is None:
+        return source
+    return replace(source, defaults=replace(source.defaults, transform=config.pixel_options(source.defaults).transform))
 
 
 @dataclass(frozen=True)
@@ -53,7 +60,7 @@ class BuildResult:
 def build(config: BuildConfig, beam_args: Sequence[str] = ()) -> BuildResult | None:
     """Runs the job. `beam_args` are Beam's own flags. Returns None only if they ask not to wait for a cloud job."""
     runner = choose.choose_runner(beam_args, config)
-    source = open_source(config)
+    source = _with_transform(open_source(config), config)
     config.pixel_options(source.defaults)
     settle(config, source)  # so that a bad --class_map fails before the output is touched
     with exclusive(config.output):

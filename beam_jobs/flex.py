@@ -21,6 +21,7 @@ _HELP = {
     "exclude": "Globs over keys to leave out, divided by commas or as a JSON list.",
     "labels": "Another name for label_table. Prefer that one: Dataflow passes its job labels under this one.",
     "label_table": "The gs:// path of a label table. Several: a JSON list.",
+    "transform": "MODULE:FUNCTION, your own step on each upright image. The module must be in the template's image.",
     "config": "The gs:// path of a TOML file of these options, and of Beam's. Parameters win.",
 }
 

@@ -7,7 +7,7 @@ import apache_beam as beam
 
 from transforms.errors import InputError
 from transforms.images.convert import convert
-from transforms.images.options import PixelOptions, Rejected
+from transforms.images.options import PixelOptions, Rejected, StepFailed
 from transforms.wiring import Stage, unpacking
 
 
@@ -42,5 +42,7 @@ def _encode(key: Any, data: bytes, options: PixelOptions) -> Iterator[Any]:
         image = convert(data, options)
     except Rejected as rejection:
         yield beam.pvalue.TaggedOutput("rejected", (key, rejection.reason, rejection.detail))
+    except StepFailed as failure:
+        raise failure.on(key) from None
     else:
         yield key, EncodedImage(image.data, *image.pixels.shape)

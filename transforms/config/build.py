@@ -200,6 +200,8 @@ class BuildConfig:
     def pixel_options(self, defaults: PixelOptions) -> PixelOptions:
         """These options, with the source's defaults for those not given."""
         given = {field.name: getattr(self, field.name) for field in fields(PixelOptions)}
+        if defaults.transform:  # the launcher has loaded it, from files that a worker may not have
+            del given["transform"]
         pixels = replace(defaults, **{name: value for name, value in given.items() if value is not None})
         if pixels.size is None:
             self.refuse(["resize", "interpolation"], "at --size original")

@@ -1,6 +1,7 @@
 """Converts one source image into the bytes that are stored."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +29,7 @@ def convert(
     """Decodes, turns, resizes and encodes a file's bytes, or (height, width, 1 or 3) pixels.
 
     An image that cannot be used raises `Rejected`. Any other is added to each of `measures`, and fills in `notes`.
+    A fault in the user's own step raises `StepFailed`.
     """
     notes = notes or Notes()
     if isinstance(source, np.ndarray):
@@ -62,6 +64,9 @@ def _plan(width: int, height: int, orientation: int, options: PixelOptions) -> _
         raise Rejected("corrupt", f"its header gives it {width} x {height} pixels")
     if width * height > options.max_pixels:
         raise Rejected("too_many_pixels", f"{width} x {height} is more than --max_pixels {options.max_pixels}")
+    if options.transform:  # it gets the whole image, and what it returns is planned afresh
+        own = (height, width) if orientation >= 5 else (width, height)
+        return _Plan(width, height, orientation, resize.Fit(own, own, own))
     fit = resize.fit(height, width, options) if orientation >= 5 else resize.fit(width, height, options)
     across, down = fit.canvas
     if (options.resize == "shorter" and across * down > options.max_pixels) or (
@@ -74,14 +79,14 @@ def _plan(width: int, height: int, orientation: int, options: PixelOptions) -> _
 def _convert_jpeg(data: bytes, options: PixelOptions, measures: Sequence[Measure], notes: Notes) -> Converted:
     header = jpeg.read_header(data)
     plan = _plan(header.width, header.height, header.orientation, options)
-    shrink = resize.decoder_shrink(plan.fit, options) if options.size else 1
+    shrink = resize.decoder_shrink(plan.fit, options) if options.size and not options.transform else 1
     with room_for(plan.cost // shrink):  # not its square: a progressive file is held whole while it is decoded
         pixels = jpeg.decode(data, header, shrink)
         if pixels is not None:
             if to_srgb := profiles.conversion(header.profile, "L" if header.components == 1 else "RGB", options, notes):
                 pixels = resize.from_pillow(to_srgb(resize.to_pillow(pixels)))
             unchanged = options.size is None and header.orientation == 1 and header.components == options.channels
-            if unchanged and options.encoding == "jpeg" and header.portable and not to_srgb:
+            if unchanged and options.encoding == "jpeg" and header.portable and not (to_srgb or options.transform):
                 for measure in measures:
                     measure.add(pixels, pixels)
                 return Converted(jpeg.bare(data), pixels, (plan.width, plan.height), False)
@@ -99,6 +104,12 @@ def _finish(
     """Resizes, measures and encodes pixels that are not yet upright, which a decoder scaled down by `shrink`."""
     width, height, orientation, fit = plan
     upright = resize.upright(pixels, orientation)  # a view, so nothing is copied
+    size = (height, width) if orientation >= 5 else (width, height)
+    if options.transform:
+        from transforms.images.user_pixels import apply_step
+
+        changed = convert(apply_step(options.transform, upright, options), replace(options, transform=None), measures)
+        return changed._replace(source_size=size, orientation=orientation)
     if pixels.shape[2] > options.channels:
         pixels = resize.from_pillow(resize.to_pillow(pixels).convert("L"))
     pixels = resize.resize(pixels, (width / shrink, height / shrink), orientation, fit, shrink, options.interpolation)
@@ -109,7 +120,6 @@ def _finish(
     pixels = np.ascontiguousarray(pixels)
     for measure in measures:
         measure.add(upright, pixels)
-    size = (height, width) if orientation >= 5 else (width, height)
     return Converted(encode(pixels, options.encoding, options.quality), pixels, size, fit.enlarges, orientation)
 
 

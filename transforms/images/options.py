@@ -2,10 +2,13 @@
 
 import math
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from transforms.core import values
-from transforms.errors import InputError
+from transforms.errors import InputError, JobError
+
+if TYPE_CHECKING:
+    from transforms.images.user_step import UserStep
 
 RESIZE_MODES = ("stretch", "crop", "pad", "shorter", "longer")
 INTERPOLATIONS = ("bicubic", "bilinear", "lanczos", "box", "nearest")
@@ -16,10 +19,16 @@ COLOR_PROFILES = ("ignore", "srgb")
 QUALITY_RANGE = (1, 100)
 
 MAX_FILE_BYTES = 1 << 30
+FILTERED = "filtered"  # the reason of an image for which --transform returned None
 
 _CHOICES = {"resize": RESIZE_MODES, "interpolation": INTERPOLATIONS, "encoding": ENCODINGS, "channels": CHANNELS}
 _CHOICES |= {"alpha": ALPHA_MODES, "color_profile": COLOR_PROFILES}
-RECORDED_IF_SET = ("pixel_range", "alpha", "color_profile")  # at their defaults, a recipe does not name them
+RECORDED_IF_SET = (
+    "pixel_range",
+    "alpha",
+    "color_profile",
+    "transform",
+)  # at their defaults, a recipe does not name them
 _RANGES = {"quality": QUALITY_RANGE, "max_pixels": (1,)}
 
 
@@ -31,6 +40,15 @@ def _pixel_range(value: Any) -> tuple[float, float]:
     if not 0 < high - low < math.inf:
         raise InputError(f"--pixel_range must be LOW,HIGH with LOW below HIGH, such as 0,4095, and not {value!r}.")
     return low, high
+
+
+def _transform(value: Any) -> "UserStep":
+    from transforms.images.user_step import UserStep, load_step
+
+    return value if isinstance(value, UserStep) else load_step(str(value))
+
+
+_PARSERS = {"size": values.size, "background": values.colour, "pixel_range": _pixel_range, "transform": _transform}
 
 
 def range_flag(low: float, high: float) -> str:
@@ -58,6 +76,7 @@ class PixelOptions:
     pixel_range: tuple[float, float] | None = None  # the values of a deep image that become 0 and 255
     alpha: str = "blend"
     color_profile: str = "ignore"
+    transform: "UserStep | None" = None
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -69,20 +88,19 @@ class PixelOptions:
             elif field.name in _RANGES:
                 value = values.whole_number(field.name, value, *_RANGES[field.name])
             else:
-                value = {"size": values.size, "background": values.colour, "pixel_range": _pixel_range}[field.name](
-                    value
-                )
+                value = _PARSERS[field.name](value)
             object.__setattr__(self, field.name, value)
         if self.size and self.resize in ("shorter", "longer") and self.size[0] != self.size[1]:
             raise InputError(f"--resize {self.resize} sets one side, so it needs --size N and not WIDTHxHEIGHT.")
 
     def recorded(self) -> dict[str, Any]:
         """Returns the options that a recipe names."""
-        return {
+        named = {
             field.name: getattr(self, field.name)
             for field in fields(self)
             if field.name not in RECORDED_IF_SET or getattr(self, field.name) != field.default
         }
+        return named | {"transform": self.transform.recorded()} if self.transform else named
 
     def __repr__(self) -> str:
         """A pack is named after this text, so an option that is not used must not change it."""
@@ -92,8 +110,21 @@ class PixelOptions:
 class Rejected(Exception):
     """This image cannot be used. `reason` is one of REASONS."""
 
-    REASONS = ("empty", "not_an_image", "truncated", "corrupt", "unsupported", "too_many_pixels")
+    REASONS = ("empty", "not_an_image", "truncated", "corrupt", "unsupported", "too_many_pixels", FILTERED)
 
     def __init__(self, reason: str, detail: str) -> None:
         super().__init__(reason, detail)
         self.reason, self.detail = reason, detail
+
+
+class StepFailed(Exception):
+    """The function of --transform raised an error, or returned what is no image. That fails the job."""
+
+    def __init__(self, name: str, detail: str) -> None:
+        super().__init__(name, detail)
+        self.name, self.detail = name, detail
+
+    def on(self, key: object) -> JobError:
+        """Returns the error to raise, once the image's key is known."""
+        shown = key.decode("utf-8", "surrogateescape") if isinstance(key, bytes) else key
+        return JobError(f"--transform {self.name} failed on {shown!r}: {self.detail}")

@@ -16,7 +16,7 @@ from transforms.dataset.writing.claim import WORK
 from transforms.images.convert import convert
 from transforms.images.measures import Measure, measures_for
 from transforms.images.notes import Notes
-from transforms.images.options import PixelOptions, Rejected
+from transforms.images.options import PixelOptions, Rejected, StepFailed
 from transforms.packs import pack_files
 from transforms.packs.cutting import SHUFFLED, needs_decoding
 from transforms.planning.plan import Plan
@@ -45,7 +45,7 @@ def pack(rows: pa.Table, plan: Plan) -> Iterator[pa.Table]:
         while footer is None:
             plan.claim.check()
             with storage.draft(plan.claim.work) as draft:
-                footer = fill(draft, plan.source.read(rows), plan.pixels, measures_for(plan.recipe))
+                footer = fill(draft, plan.source.read(rows), plan.pixels, measures_for(plan.recipe), rows["key"])
                 plan.claim.check()
                 # Not synced to disk: every byte has a CRC, and a lost pack is decoded again.
                 if not storage.commit(draft, path, storage.ABSENT, durable=False):
@@ -64,13 +64,23 @@ def _digest(rows: pa.Table, plan: Plan) -> str:
 
 
 def fill(
-    draft: IO[bytes], sources: Iterable[bytes | np.ndarray], options: PixelOptions, measures: Sequence[Measure]
+    draft: IO[bytes],
+    sources: Iterable[bytes | np.ndarray],
+    options: PixelOptions,
+    measures: Sequence[Measure],
+    keys: pa.ChunkedArray | None = None,
 ) -> pa.Table:
-    """Writes a whole pack into `draft`, and returns its footer: a row of `rows.DECODED` for each source."""
+    """Writes a whole pack into `draft`, and returns its footer: a row of `rows.DECODED` for each source.
+
+    The `keys` only name the image that the user's own step fails on.
+    """
     start = draft.write(pack_files.MAGIC)
     results: list[dict[str, Any]] = []
     for source in sources:
-        results.append(_append_image(draft, start, source, options, measures))
+        try:
+            results.append(_append_image(draft, start, source, options, measures))
+        except StepFailed as failure:
+            raise failure.on(keys[len(results)].as_py() if keys else len(results)) from None
         start += results[-1].get("length", 0)
         if not len(results) % _REPORT_EVERY:
             progress.report(progress.IMAGES, done=_REPORT_EVERY)

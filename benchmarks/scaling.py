@@ -3,12 +3,16 @@
 IMAGES is class folders of about 1,100 JPEG photos. SCRATCH needs 20 GB.
 """
 
+import json
+import random
 import shutil
 import statistics
 import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
+
+from PIL import Image
 
 from benchmarks import workloads
 from benchmarks.timing import Run, build_command, measure
@@ -76,8 +80,24 @@ def archives(images: Path, scratch: Path) -> None:
         archive.unlink()
 
 
+def boxes(images: Path, scratch: Path) -> None:
+    folder, chance = workloads.write(images, scratch / "in", 20), random.Random(0)
+    listed, objects = [], []
+    for number, path in enumerate(sorted(folder.glob("*/*"))):
+        with Image.open(path) as image:
+            width, height = image.size
+        listed.append({"id": number, "file_name": str(path.relative_to(folder)), "width": width, "height": height})
+        for _ in range(chance.randint(1, 13)):
+            bbox = [round(chance.uniform(1, side / 2), 2) for side in (width, height, width, height)]
+            objects.append({"id": len(objects), "image_id": number, "category_id": chance.randrange(80), "bbox": bbox})
+    categories = [{"id": number, "name": f"class{number}"} for number in range(80)]
+    coco = scratch / "boxes.json"
+    coco.write_text(json.dumps({"images": listed, "annotations": objects, "categories": categories}))
+    report("20 copies, and with 7 COCO boxes each", build(folder, rounds=3), build(folder, "--boxes", coco, rounds=3))
+
+
 CASES: dict[str, Callable[[Path, Path], None]] = {
-    case.__name__: case for case in (start_up, classes, night, rows, pixels, archives)
+    case.__name__: case for case in (start_up, classes, night, rows, pixels, archives, boxes)
 }
 
 if __name__ == "__main__":

@@ -26,12 +26,12 @@ def _in_pixels(box: Box, width: float, height: float) -> Box:
     return box._replace(xmin=box.xmin * width, ymin=box.ymin * height, xmax=box.xmax * width, ymax=box.ymax * height)
 
 
-def added_masks(rows: list[Row]) -> bytes:
+def added_masks(rows: list[Row]) -> bytes | None:
     """Shapes are painted over one another. A mask that is a file stands alone."""
     other = next((row for row in rows if row["mask"] != rows[0]["mask"]), None)
     if other is None:
-        return bytes(rows[0]["mask"])
-    parts = [json.loads(row["mask"]) for row in rows]
+        return rows[0]["mask"]
+    parts = [json.loads(row["mask"] or "null") for row in rows]
     if not all(isinstance(part, dict) and "shapes" in part for part in parts):
         raise Rejected("conflicting_rows", f"it has two masks, {rows[0]['origin']} and {other['origin']}")
     size = _one_size([part["size"] and tuple(part["size"]) for part in parts], rows)

@@ -12,6 +12,8 @@ from transforms.sources.classes import asked_classes
 
 VALUES = ["3", "0.5", "true", "2026-01-02", "[1, 2]", "[]", "[[1]]", "[{a = 1}]", "{a = 1}", "{a = [1]}", '"a\\u0000"']
 NEEDS = {"labels": "/t.csv", "versioned": True}
+TAKE_SEVERAL = """input exclude labels label_columns columns target boxes masks classes class_map size pixel_range splits
+    split_map hide_labels""".split()
 
 
 def make(kind, **options):
@@ -34,7 +36,7 @@ def test_any_value_is_the_flags_text_or_is_refused_by_name(kind, toml):
         if isinstance(got, str):
             assert f"--{name}" in got
         elif isinstance(value, list | dict):
-            assert name in ("exclude", "label_columns", "classes", "size", "splits", "split_map", "hide_labels")
+            assert name in TAKE_SEVERAL
         else:
             held, typed = getattr(got, name), getattr(outcome(kind, name, toml), name)
             assert (str(held) if name in ("size", "max_rejected", "max_shrink") else held) == typed

@@ -1,8 +1,10 @@
 """Fits the boxes of decoded images to the stored pixels. It needs only their sizes, so nothing is decoded again."""
 
+from itertools import compress
+
 import numpy as np
 
-from transforms.core.annotations import Box, Boxes
+from transforms.core.annotations import Boxes
 from transforms.images import geometry, resize
 from transforms.images.options import PixelOptions
 
@@ -16,12 +18,9 @@ def fit_boxes(boxes: Boxes, upright: tuple[int, int], orientation: int, options:
         corners /= upright[::-1] if turn >= 5 else upright
     corners = geometry.fitted(geometry.turned(corners, turn), upright, resize.fit(*upright, options))
     corners = np.sort(corners, axis=1).astype(np.float32)  # as stored, so that no box becomes empty later
-    filled = the_right_way_round & (corners[:, 1] > corners[:, 0]).all(axis=1)
+    filled = np.asarray(the_right_way_round & (corners[:, 1] > corners[:, 0]).all(axis=1))
     objects = [
-        Box(box.name, xmin, ymin, xmax, ymax, box.crowd, box.difficult)
-        for box, (xmin, ymin, xmax, ymax), kept in zip(
-            boxes.objects, corners.reshape(-1, 4).tolist(), filled, strict=True
-        )
-        if kept
+        box._replace(xmin=xmin, ymin=ymin, xmax=xmax, ymax=ymax)
+        for box, ((xmin, ymin), (xmax, ymax)) in compress(zip(boxes.objects, corners.tolist(), strict=True), filled)
     ]
     return Boxes(objects, dropped=len(boxes.objects) - len(objects))

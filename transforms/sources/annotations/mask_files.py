@@ -24,6 +24,7 @@ from transforms.sources.annotations.base import ANNOTATED, AnnotationSet
 from transforms.sources.annotations.mask_values import FOUND_IN, NAMED, UNNAMED, MaskValues
 
 _PART_FILES = 128
+_NO_MASK = b"{}"
 # Only words that mean a mask, because any other ending, such as _left, may be part of the images' names too.
 _SUFFIX = re.compile(
     r"(?<=[^/])[_.-](?:masks?|seg|segmentation|labels?|labelids|gt|anno|annotation|trimap)$", re.IGNORECASE
@@ -48,7 +49,7 @@ class MaskFolder(AnnotationSet):
         contents = storage.overlapped(self.path, self._fetch, (entry for _, entry in part), lambda entry: entry.size)
         rows = [self._row(line, entry, data) for (line, entry), data in zip(part, contents, strict=True)]
         # One file of each part is named, or a message about all the masks would have to gather every name.
-        if wrong := next((row for row in rows if row["mask"] is None and not row.get("reason")), None):
+        if wrong := next((row for row in rows if row.get("mask") == _NO_MASK), None):
             wrong["labels"].append(FOUND_IN + wrong["origin"])
         yield rowlib.from_dicts(ANNOTATED, rows)
 
@@ -70,7 +71,7 @@ class MaskFolder(AnnotationSet):
 
     def _row(self, line: int, entry: storage.Entry, data: bytes | Rejected) -> dict[str, Any]:
         origin = _text(entry.name)
-        row = {"name": _stem(origin).removesuffix(self.suffix), "line": line, "origin": origin, "mask": None}
+        row = {"name": _stem(origin).removesuffix(self.suffix), "line": line, "origin": origin}
         try:
             if isinstance(data, Rejected):
                 raise data
@@ -81,7 +82,7 @@ class MaskFolder(AnnotationSet):
         keys = [key for value in seen if (key := self.values.key(value)) is not None]
         if len(keys) < len(seen):
             marks = {f"{UNNAMED if self.values.key(value) is None else NAMED}{value}" for value in seen}
-            return row | {"labels": sorted(marks)}
+            return row | {"labels": sorted(marks), "mask": _NO_MASK}
         classes = [self.values.names[key] for key in keys]
         file = {"file": storage.join(self.path, entry.name), "bytes": entry.size, "stamp": entry.stamp}
         return row | {"labels": sorted(set(filter(None, classes))), "mask": to_cell(file | {"classes": classes})}

@@ -77,4 +77,6 @@ def with_annotations(source: Source, config: BuildConfig) -> Source:
     roots = {member.source.root: f"{member.name}/" for member in members} or {source.root: ""}
     annotations = open_annotations(config, roots, Exclusions(source.root, tuple(config.exclude)))
     source = with_labels(source, config) if config.labels else source
+    if source.label_rules:
+        annotations = replace(annotations, carried=source.label_rules.carried)
     return replace(source, annotations=annotations, multi_label=True, classes=annotations.classes())

@@ -61,6 +61,15 @@ def test_who_gives_the_split(tmp_path):
     assert rows["x/5.png"]["group"] == "p2"
 
 
+def test_a_cell_that_no_table_gives_is_blank(tmp_path):
+    images = write_photos(tmp_path / "in", "1.png", "2.png")
+    boxes = write_coco(tmp_path / "a.json", {"1.png": ["cat"], "2.png": []})
+    tables = [put(tmp_path / "train.csv", "file,site\n1.png,007\n"), put(tmp_path / "test.txt", "2.png\n")]
+    rows = joined(images, boxes=boxes, labels=tables, columns="site")
+    assert column(rows, "cells") == {"1.png": ["007"], "2.png": [""]}
+    assert column(rows, "split") == {"1.png": "train", "2.png": "test"}
+
+
 def test_a_mask_is_never_taken_for_its_image_and_an_image_needs_both(tmp_path):
     images = write_photos(tmp_path / "in", "photos/1.png", "photos/2.png", "photos/3.png")
     for name in "124":

@@ -13,8 +13,8 @@ from transforms.core import rows as rowlib
 from transforms.core.annotations import Boxes, to_cell
 from transforms.core.rows import IGNORED, TRAIN
 from transforms.images.options import Rejected
+from transforms.sources import carried_cells, notes
 from transforms.sources import files as filelib
-from transforms.sources import notes
 from transforms.sources.annotations.adding import added_boxes, added_masks
 from transforms.sources.annotations.base import ANNOTATED, AnnotationSet
 from transforms.sources.folder_labels import USUAL_SPLITS, split_named
@@ -22,6 +22,7 @@ from transforms.sources.label_rules import NO_ROW
 from transforms.sources.matching.pairing import pair
 from transforms.sources.matching.readings import Places
 from transforms.sources.matching.spelling import Row
+from transforms.sources.tables.model import CarriedColumn
 
 OWNED = "annotation file"
 UNLISTED = {"boxes": "image that --boxes does not list", "masks": "image that --masks does not list"}
@@ -45,6 +46,7 @@ class Annotations:
     places: Places
     layout: str = "auto"  # says which top folders are splits
     has_tables: bool = False  # the files are rows of `label_rules.CLAIMED`
+    carried: tuple[CarriedColumn, ...] = ()  # the cells that the tables give
 
     def classes(self) -> tuple[str, ...]:
         """Those of masks come first, because a mask's pixels are class ids."""
@@ -93,15 +95,21 @@ def annotate(files: pa.Table | None, rows: pa.Table | None, annotations: Annotat
     """Returns, as `rows.LISTED`, a row for each file of one group, and a rejected one for each name without a file."""
     pairs = pair(files, rows, annotations.places.exclusions)
     listed = [file | {"labels": None} | _annotated(file, own, annotations) for file, own in pairs.files]
+    if annotations.carried:
+        listed = [row | carried_cells.completed(row, annotations.carried) for row in listed]
     for reject, row in pairs.strays:
+        if row["reason"] == IGNORED:  # neither listed nor wanted
+            continue
         detail = row["origin"] + reject["detail"].removeprefix(f"line {row['line']}")
         listed.append(reject | (_fault(row) if row["reason"] else {"detail": detail}))
     return rowlib.from_dicts(rowlib.LISTED, listed)
 
 
 def _fault(row: Row) -> Row:
+    """The detail says where the fault is, except that of an ignored image, by which the summary counts it."""
     detail = row["detail"] or "it cannot be used"
-    return {"reason": row["reason"], "detail": detail if row["origin"] in detail else f"{row['origin']}: {detail}"}
+    is_whole = row["reason"] == IGNORED or row["origin"] in detail
+    return {"reason": row["reason"], "detail": detail if is_whole else f"{row['origin']}: {detail}"}
 
 
 def _annotated(file: Row, rows: list[Row], annotations: Annotations) -> Row:
@@ -115,7 +123,7 @@ def _annotated(file: Row, rows: list[Row], annotations: Annotations) -> Row:
         return _fault(faulty)
     said = {flag: [row for row in rows if flag in annotations.given[row["table"]].flags] for flag in annotations.flags}
     for flag, own in said.items():
-        if not own and not (flag == "boxes" and _is_background(file["key"], annotations)):
+        if not own and not (flag == "boxes" and any(given.set.unlisted_is_background for given in annotations.given)):
             return {"reason": IGNORED, "detail": UNLISTED[flag]}
     reason, detail = file["reason"], file["detail"]
     if is_ignored:  # an annotation names it, so it is meant as an image whatever it is called
@@ -137,10 +145,6 @@ def _annotated(file: Row, rows: list[Row], annotations: Annotations) -> Row:
         }
     except Rejected as rejection:
         return {"reason": rejection.reason, "detail": rejection.detail}
-
-
-def _is_background(key: bytes, annotations: Annotations) -> bool:
-    return any(given.set.unlisted_is_background for given in annotations.given)
 
 
 def _split(file: Row, rows: list[Row], annotations: Annotations) -> str:

@@ -1,8 +1,11 @@
 """Reads a table with a row for each box, in any format that a label table may have."""
 
+import copy
 import functools
+import math
 import posixpath
 import re
+import unicodedata
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -22,14 +25,14 @@ from transforms.sources.annotations.box_columns import BoxColumns, box_titles, f
 from transforms.sources.annotations.box_values import BadAnnotation, class_name, flag, is_fraction, number
 from transforms.sources.tables.formats import find_formats, open_rows
 from transforms.sources.tables.grid import data_rows
-from transforms.sources.tables.model import SAMPLE_ROWS, Format, Grid, Opener, Row, TableError
+from transforms.sources.tables.model import SAMPLE_ROWS, Format, Grid, Opener, Row, RowPair, TableError
+from transforms.sources.tables.numbers import NumberColumn
 from transforms.sources.tables.vocabulary import is_image
 
 ONLY_CLASS = "object"
 _ROW_BYTES = 40
 _MOST_TITLE_ROWS = 50
 _BLANK = frozenset(("", "nan", "na", "n/a", "null", "none"))
-_POINT_FOR_THOUSANDS = re.compile(r"[1-9][0-9]?\.[0-9]{3}")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,15 +42,18 @@ class BoxTable(AnnotationSet):
     grid: Grid
     columns: BoxColumns
     in_pixels: bool = True
-    points_in_doubt: bool = False  # 1.234 may be a whole number, as a spreadsheet with decimal commas groups it
+    notation: NumberColumn  # how the first rows write their numbers, in all the columns together
 
     def parts(self) -> Iterator[None]:
         yield None
 
     def read(self, part: None) -> Iterator[pa.Table]:
+        own = replace(self, notation=copy.deepcopy(self.notation))  # A retry must not start from what this try saw.
+        spellings: dict[str, tuple[str, int]] = {}
         with _as_input_error(self.path), closing(open_rows(self.open, self.format)) as every:
             rows = data_rows(every, self.grid, fewest_cells=self._fewest_cells())
-            while batch := [self._row(line, cells) for line, cells in islice(rows, rowlib.BATCH_ROWS)]:
+            while batch := [own._row(line, cells) for line, cells in islice(rows, rowlib.BATCH_ROWS)]:
+                _require_one_spelling(batch, spellings)
                 yield rowlib.from_dicts(ANNOTATED, batch)
 
     def describe(self) -> list[str]:
@@ -63,23 +69,27 @@ class BoxTable(AnnotationSet):
         lines += [f"{role} column: {grid.title(at)!r}" for role, at in roles.items() if at is not None]
         return lines + ([f"image size columns: {grid.titles(columns.size)}"] if columns.size else [])
 
-    def numbers(self, cells: list[str]) -> list[float]:
+    def numbers(self, line: int, cells: list[str]) -> list[float]:
         """Returns the four numbers of a row's box, or none if its image is background."""
         texts = [cells[at] for at in self.columns.numbers]
         if all(text.lower() in _BLANK for text in texts) or texts == ["[]"]:
             return []
         if len(texts) > 1:
-            return [self._number(cells, at) for at in self.columns.numbers]
+            return [self._number(line, cells, at) for at in self.columns.numbers]
         words = re.split(r"\s*[,;]\s*|\s+", texts[0].strip("[]() ").replace('"', ""))
         if len(words) != 4:
             raise BadAnnotation(f"{texts[0][:60]!r} is not the four numbers of one box")
         return [number(word, "a coordinate") for word in words]
 
-    def _number(self, cells: list[str], at: int) -> float:
-        title = repr(self.grid.columns[at])
-        if self.points_in_doubt and _POINT_FOR_THOUSANDS.fullmatch(cells[at]):
-            raise BadAnnotation(f"{title} is {cells[at]!r}, whose point could mark decimals or thousands")
-        return number(cells[at], title)
+    def _number(self, line: int, cells: list[str], at: int) -> float:
+        self.notation.title = self.grid.columns[at]
+        try:
+            value = self.notation.read(line, cells[at])
+        except TableError as fault:
+            raise BadAnnotation(str(fault).rstrip(".")) from None
+        if value is None or cells[at].isalpha() or not math.isfinite(value):
+            raise BadAnnotation(f"{self.grid.columns[at]!r} is {cells[at][:40]!r}, which is not a number")
+        return float(value)
 
     def _fewest_cells(self) -> int:
         """A workbook stores no blank cells at the end of a row. In text, a short row may have lost any cell."""
@@ -90,22 +100,25 @@ class BoxTable(AnnotationSet):
         split = None if self.columns.split is None else cells[self.columns.split] or None
         row = {"name": cells[self.columns.path], "line": line, "origin": origin, "split": split}
         try:
-            return row | box_values.with_boxes(Boxes(self._objects(cells), self.in_pixels, self._size(cells)))
+            return row | box_values.with_boxes(
+                Boxes(self._objects(line, cells), self.in_pixels, self._size(line, cells))
+            )
         except BadAnnotation as fault:
             return row | box_values.rejected(origin, fault)
 
-    def _size(self, cells: list[str]) -> tuple[float, float] | None:
+    def _size(self, line: int, cells: list[str]) -> tuple[float, float] | None:
         if not self.columns.size or any(cells[at].lower() in _BLANK for at in self.columns.size):
             return None
-        width, height = (self._number(cells, at) for at in self.columns.size)
+        width, height = (self._number(line, cells, at) for at in self.columns.size)
         # Numbers up to 1 are no image's size: the table gives the box's own, as fractions.
         return (width, height) if width and height and max(width, height) > 1 else None
 
-    def _objects(self, cells: list[str]) -> list[Box]:
-        if not (values := self.numbers(cells)):
+    def _objects(self, line: int, cells: list[str]) -> list[Box]:
+        if not (values := self.numbers(line, cells)):
             return []
         is_fractions = all(map(is_fraction, values))
-        if not is_fractions if not self.in_pixels else is_fractions and any(value % 1 for value in values):
+        in_other_unit = is_fractions and any(value % 1 for value in values) if self.in_pixels else not is_fractions
+        if in_other_unit:
             ours, theirs = ("fractions", "pixels") if self.in_pixels else ("pixels", "fractions")
             raise BadAnnotation(f"its box seems to be in {ours}, but most of the table's are in {theirs}")
         columns = self.columns
@@ -146,24 +159,36 @@ def open_box_table(path: str, config: BuildConfig) -> AnnotationSet | None:
             format=form,
             grid=grid,
             columns=columns,
+            notation=NumberColumn("", doubts_point=form.kind == "delimited" and form.separator != ","),
         )
-        return _settled(table, [cells for _, cells in data_rows(rows, grid, fewest_cells=0)])
+        return _settled(table, list(data_rows(rows, grid, fewest_cells=0)))
 
 
-def _settled(table: BoxTable, sample: list[list[str]]) -> BoxTable:
+def _require_one_spelling(rows: list[dict[str, Any]], seen: dict[str, tuple[str, int]]) -> None:
+    """Refuses two names that are probably one class typed in two ways. Single letters keep their case."""
+    for name, line in {name: row["line"] for row in reversed(rows) for name in row.get("labels", ())}.items():
+        loose = " ".join(unicodedata.normalize("NFKC", name).split()).removesuffix(".0").rstrip(".")
+        other, other_line = seen.setdefault(loose.casefold() if len(loose) > 1 else loose, (name, line))
+        if other != name:
+            raise TableError(
+                f"{name!r} (line {line}) and {other!r} (line {other_line}) could be one class or two. "
+                "Spell them alike, or give one a name of its own."
+            )
+
+
+def _settled(table: BoxTable, sample: list[RowPair]) -> BoxTable:
     """Decides from the first rows between pixels and fractions. A later row in the other unit is rejected."""
     boxes = []
-    for cells in sample:
+    for line, cells in sample if len(table.columns.numbers) > 1 else ():
+        for at in table.columns.numbers:
+            table.notation.title = table.grid.columns[at]
+            table.notation.see(line, cells[at])
+    for line, cells in sample:
         with suppress(BadAnnotation):
-            boxes.append(table.numbers(cells))
+            boxes.append(table.numbers(line, cells))
     boxes = [values for values in boxes if any(values)]
     fractions = sum(all(map(is_fraction, values)) for values in boxes)
-    in_pixels = 2 * fractions <= len(boxes)
-    pointed = [cells[at] for cells in sample for at in table.columns.numbers if "." in cells[at]]
-    in_doubt = in_pixels and table.format.kind in ("delimited", "spaced")
-    return replace(
-        table, in_pixels=in_pixels, points_in_doubt=in_doubt and all(map(_POINT_FOR_THOUSANDS.fullmatch, pointed))
-    )
+    return replace(table, in_pixels=2 * fractions <= len(boxes))
 
 
 def _find_sheet(opener: Opener) -> tuple[Format, tuple[str, ...], list[Row]]:

@@ -41,7 +41,7 @@ def flag(text: str, what: str) -> bool:
 
 
 def class_name(text: str) -> str:
-    if not (name := unicodedata.normalize("NFC", text.strip())):
+    if not (name := unicodedata.normalize("NFC", text.replace("\N{NO-BREAK SPACE}", " ").strip())):
         raise BadAnnotation("a box has no class")
     if re.search(r"[\x00-\x1f\x7f]", name):
         raise BadAnnotation(f"the class {name[:40]!r} holds a control character")

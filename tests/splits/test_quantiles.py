@@ -13,7 +13,7 @@ from transforms.planning.listing import ListingSummary
 from transforms.planning.plan import Plan
 from transforms.planning.spec import specify
 from transforms.sources.folders import FolderSource
-from transforms.splits import dealing, quantiles
+from transforms.splits import dealing, duplicates, quantiles
 
 TARGETS = 1000 + np.random.default_rng(0).lognormal(size=2000)
 
@@ -68,3 +68,14 @@ def test_groups_stay_whole_and_near_their_share(size):
 def test_batching_changes_nothing_when_only_a_sample_is_kept():
     with mock.patch.object(quantiles, "SAMPLE_UNITS", 300):
         assert (in_val(TARGETS) == in_val(TARGETS, batch=170)).all()
+
+
+def test_identical_images_with_different_targets_conflict_and_a_known_one_is_kept():
+    keys, cells = [b"a", b"b", b"c"], [["nan"], ["1"], ["2"]]
+    table = rows.table(rows.PACKED, 3, key=keys, hash=[bytes(16)] * 3, cells=cells, split="train")
+    config = BuildConfig(input="in", output="out", labels="t.csv", target="y", duplicates="drop")
+    spec = specify(ListingSummary.of(table), config, FolderSource(root="in"))
+    plan = Plan(**vars(spec), claim=None, replaces=None, last=None)
+    found = duplicates.examine(table, None, plan)
+    assert (found.kept["key"].to_pylist(), found.totals.label_conflicts) == ([b"b"], 1)
+    assert not duplicates.examine(table.slice(0, 2), None, plan).totals.label_conflicts

@@ -24,7 +24,7 @@ def test_figures_are_exact_in_any_order_of_adding(parts):
     plain = {"mean": statistics.mean, "std": statistics.pstdev, "min": min, "max": max}
     expected = {name: figure(known) if known else None for name, figure in plain.items()}
     counts = {"count": len(known), "missing": len(values) - len(known)}
-    assert whole.summary() == pytest.approx(counts | expected, rel=1e-14, abs=0)
+    assert whole.summary() == (pytest.approx(counts | expected, rel=1e-14, abs=0) if known else counts | expected)
     assert len(whole.histogram()) < 50
 
 

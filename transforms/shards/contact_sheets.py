@@ -97,8 +97,15 @@ def gallery(samples: Samples, plan: Plan) -> list[Shown]:
     shown = []
     for row, picture, boxes in _pictures(samples.rows.filter(pc.field("class") == _ANY_CLASS), _GALLERY_SIDE, plan):
         classes = [] if row["split"] in plan.splitting.hidden else row["labels"] or []
-        shown.append(Shown(rowlib.text(row["key"]), _jpeg(picture, 75), classes, boxes, row["cells"] or []))
+        shown.append(Shown(rowlib.text(row["key"]), _jpeg(picture, 75), classes, boxes, _cells(row, plan)))
     return shown
+
+
+def _cells(row: dict[str, Any], plan: Plan) -> list[str]:
+    """The row's columns and targets, with floats in the fewest digits that give the stored value."""
+    types = [column.type for column in plan.carried.columns] + ["float32"] * len(plan.carried.targets)
+    cells = zip(row["cells"] or [], types, strict=True)
+    return [str(np.float32(cell)) if kind == "float32" else cell for cell, kind in cells]
 
 
 def _pictures(rows: pa.Table, side: int, plan: Plan) -> Iterator[tuple[dict[str, Any], np.ndarray, list[Box]]]:

@@ -10,6 +10,7 @@ from typing import IO, Any
 
 import numpy as np
 
+from transforms.core.features import Carried
 from transforms.dataset import manifest as manifests
 from transforms.dataset.manifest import Manifest
 from transforms.dataset.records import StoredExample
@@ -31,7 +32,11 @@ def write_annotations(folder: Path, manifest: Manifest, images: Iterable[Exporte
     ):
         objects = 0
         for number, (split, path, stored) in enumerate(images):
-            print(json.dumps({"image": path, "split": split, **_cells(stored, manifest)}), file=table)
+            ours = {"image": path, "split": split}
+            if _has_label_column(manifest):
+                ours["label"] = _label(stored["label"], manifest["classes"])
+            row = {_column(name, carried): value for name, value in ours.items()} | _cells(stored, carried)
+            print(json.dumps(row), file=table)
             if carried.boxes and -1 not in stored["label"]:
                 image = {"id": number + 1, "file_name": path, "width": stored["width"], "height": stored["height"]}
                 _append(coco_images, image)
@@ -44,19 +49,25 @@ def write_annotations(folder: Path, manifest: Manifest, images: Iterable[Exporte
     (folder / CONFIG).write_text("".join(lines), encoding="utf-8", errors="surrogateescape")
 
 
-def _cells(stored: StoredExample, manifest: Manifest) -> dict[str, Any]:
-    carried, classes, label = manifests.carried(manifest), manifest["classes"], stored["label"]
+def _column(name: str, carried: Carried) -> str:
+    """The name of one of our own columns, which gives way to a target's."""
+    return _column(f"_{name}", carried) if name in carried.targets else name
+
+
+def _has_label_column(manifest: Manifest) -> bool:
+    return bool(manifest["classes"]) and not manifests.carried(manifest).is_annotated
+
+
+def _label(label: int | list[int], classes: list[str]) -> str | list[str] | None:
+    if -1 in np.ravel(label):
+        return None
+    return classes[label] if isinstance(label, int) else [classes[at] for at in np.flatnonzero(label)]
+
+
+def _cells(stored: StoredExample, carried: Carried) -> dict[str, Any]:
     cells = dict(zip(carried.targets, np.ravel(stored.get("target", [])).tolist(), strict=True))
     cells |= {column.name: stored[column.name] for column in carried.columns}
-    cells = {name: _cell(value) for name, value in cells.items()}
-    if not classes or carried.is_annotated:
-        return cells
-    if -1 in np.ravel(label):
-        return {"label": None, **cells}
-    return {
-        "label": [classes[at] for at in np.flatnonzero(label)] if manifest["multi_label"] else classes[label],
-        **cells,
-    }
+    return {name: _cell(value) for name, value in cells.items()}
 
 
 def _cell(value: bytes | float) -> Any:
@@ -96,8 +107,9 @@ def _options(folder: Path, manifest: Manifest) -> dict[str, Any]:
     return {
         "input": str(folder / IMAGES),
         "labels": str(folder / _TABLE),
-        "path_column": "image",
-        "label_columns": "label" if manifest["classes"] and not carried.is_annotated else None,
+        "path_column": _column("image", carried),
+        "split_column": _column("split", carried),
+        "label_columns": _has_label_column(manifest) and _column("label", carried),
         "columns": [f"{column.name}:{_COLUMN_TYPES[column.type]}" for column in carried.columns],
         "target": carried.targets,
         "boxes": carried.boxes and str(folder / _BOXES),

@@ -24,7 +24,8 @@ i{display:block;height:5px;background:#3572b0;border-radius:2px}u{display:block;
 .tiles b{display:block;font-size:1.4em}.warning{background:#fff4d6;border-left:4px solid #d99a00;padding:.4em .8em}
 .gallery{display:grid;grid-template-columns:repeat(auto-fill,280px);gap:1em}figure{margin:0;overflow-wrap:anywhere}
 figure div{position:relative;overflow:hidden}figure span{position:absolute;outline:2px solid;outline-offset:-1px}
-mark{color:#000;font-size:13px;padding:0 3px}span mark{position:absolute;font-size:11px;line-height:1.2;white-space:pre}
+mark{color:#000;font-size:13px;padding:0 3px}
+span mark{position:absolute;z-index:1;font-size:11px;line-height:1.2;white-space:pre}
 .histogram{display:flex;align-items:end;gap:1px;width:22em;height:40px}.histogram i{flex:1;border-radius:0}
 """
 

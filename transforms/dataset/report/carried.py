@@ -10,6 +10,7 @@ from transforms.dataset.report.markup import Html, doubling_bars, escaped, note,
 from transforms.dataset.spread import Spread, describe_number
 
 _MOST_BOXES = 100  # of one example, the largest
+_MOST_NAMES = 10  # among more boxes, names would hide the picture, so only the largest of each class has one
 _MOST_LINES = 8  # under one example
 _FIGURES = ("mean", "std", "min", "max")
 
@@ -26,7 +27,8 @@ def gallery_section(carried: Carried, classes: list[str], extras: Extras) -> Ite
 
 def _figure(shown: Shown, carried: Carried, colours: dict[str, str]) -> str:
     largest = sorted(shown.boxes, key=lambda box: (box.xmin - box.xmax) * (box.ymax - box.ymin))[:_MOST_BOXES]
-    boxes = "".join(_box(box, colours[box.name]) for box in largest)
+    named = largest if len(largest) <= _MOST_NAMES else list({box.name: box for box in reversed(largest)}.values())
+    boxes = "".join(_box(box, colours[box.name], box in named) for box in largest)
     legend = " ".join(f'<mark style="background:{colours[name]}">{escaped(name)}</mark>' for name in shown.classes)
     cells = list(zip([*(column.name for column in carried.columns), *carried.targets], shown.cells, strict=True))
     targets_first = cells[len(carried.columns) :] + cells[: len(carried.columns)]
@@ -39,11 +41,12 @@ def _figure(shown: Shown, carried: Carried, colours: dict[str, str]) -> str:
     return f"<figure><div>{picture(shown.jpeg)}{boxes}</div>{'<br>'.join(filter(None, lines))}</figure>"
 
 
-def _box(box: Box, colour: str) -> str:
+def _box(box: Box, colour: str, is_named: bool) -> str:
     """The box is markup over the picture, so that its name is text that the browser can draw in any script."""
     place = f"inset:{box.ymin:.1%} {1 - box.xmax:.1%} {1 - box.ymax:.1%} {box.xmin:.1%}"
     name = escaped(box.name) + " (crowd)" * box.crowd + " (difficult)" * box.difficult
-    return f'<span style="{place};outline-color:{colour}"><mark style="background:{colour}">{name}</mark></span>'
+    tag = f'<mark style="background:{colour}">{name}</mark>' * is_named
+    return f'<span title="{name}" style="{place};outline-color:{colour}">{tag}</span>'
 
 
 def boxes_section(stats: dict[str, Any], extras: Extras) -> Iterator[str]:

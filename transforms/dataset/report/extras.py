@@ -1,6 +1,5 @@
 """What a build hands to the report, beyond the manifest and stats.json."""
 
-import colorsys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -9,6 +8,7 @@ from transforms.core.annotations import Box
 from transforms.dataset.carried_totals import CarriedTotals
 
 MOST_CLASSES = 1000
+_COLOURS = "40c4ff ff4f8b 5ce65c ffd500 b388ff ff8a2b 1de9c6 ff66f0 c6a06b 6f8dff d4ff7a ffb8b0 9db0b8 b3a600".split()
 
 
 class Shown(NamedTuple):
@@ -34,6 +34,6 @@ class Extras:
 
 
 def class_colour(class_id: int) -> tuple[int, int, int]:
-    """A light colour, on which dark text can be read. Steps of the golden angle keep the hues of near ids apart."""
-    red, green, blue = colorsys.hsv_to_rgb((0.55 + class_id * 0.382) % 1, (0.75, 0.5)[class_id // 8 % 2], 1)
-    return round(255 * red), round(255 * green), round(255 * blue)
+    """A light colour, on which dark text can be read. With many classes the colours repeat."""
+    red, green, blue = bytes.fromhex(_COLOURS[class_id % len(_COLOURS)])
+    return red, green, blue

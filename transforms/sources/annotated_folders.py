@@ -17,20 +17,21 @@ _FIRST_LOOK = 2_000  # entries of a folder
 _MASK_SUFFIX = re.compile(r"[_-](?:mask|seg|label|gt)$", re.IGNORECASE)
 
 
-def refuse_annotated_folder(root: str, config: BuildConfig) -> None:
+def refuse_annotated_folder(root: str, first_look: list[storage.Entry], config: BuildConfig) -> None:
     """Raises if the folders would give the labels, and one of them holds images that have boxes or masks."""
     if config.layout != "auto" or config.labels or config.label_pattern or config.carried.is_annotated:
         return
     exclusions = Exclusions(root, tuple(config.exclude))
 
-    def folders(parent: str) -> dict[str, str]:
-        names = (entry.name[:-1] for entry in storage.children(parent, _FIRST_LOOK) if entry.name.endswith("/"))
+    def folders(parent: str, entries: list[storage.Entry]) -> dict[str, str]:
+        names = (entry.name[:-1] for entry in entries if entry.name.endswith("/"))
         paths = {name.lower(): storage.join(parent, name) for name in names}
         return {name: path for name, path in paths.items() if not exclusions.match(encode_key(path[len(root) + 1 :]))}
 
-    top = folders(root)
+    top = folders(root, first_look)
+    splits = [folders(path, storage.children(path, _FIRST_LOOK)) for name, path in top.items() if name in USUAL_SPLITS]
     found: list[tuple[str, str, str]] = []
-    for inner in (top, *(folders(path) for name, path in top.items() if name in USUAL_SPLITS)):
+    for inner in (top, *splits):
         for images in (inner[name] for name in _IMAGES if name in inner):
             candidates = (*(inner[name] for name in _BESIDE if name in inner), images)
             found += islice(((images, flag, path) for path in candidates if (flag := _flag_for(path, images))), 1)

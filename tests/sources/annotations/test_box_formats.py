@@ -225,7 +225,9 @@ def test_a_class_that_is_typed_in_two_ways_stops(root):
 
 def refusal(root, **options):
     try:
-        refuse_annotated_folder(str(root), BuildConfig(input=root, output=root.parent / "out", **options))
+        refuse_annotated_folder(
+            str(root), storage.children(str(root)), BuildConfig(input=root, output=root.parent / "out", **options)
+        )
     except InputError as error:
         return shlex.split(re.search("Add (.*) to read them", str(error))[1])
     return None

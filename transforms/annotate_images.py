@@ -7,6 +7,7 @@ import apache_beam as beam
 import pyarrow as pa
 
 from transforms.core import rows as rowlib
+from transforms.label_images import claim_by_tables
 from transforms.sources import table_labels
 from transforms.sources.annotations import joining
 from transforms.sources.annotations.base import AnnotationSet, ScatteredSet
@@ -26,13 +27,14 @@ class AnnotateImages(Stage):
         parted = listed | beam.FlatMap(_set_aside, annotations).with_outputs("owned", main="files")
         files = compact(parted.files)
         if tables:
-            numbers = begin | beam.Impulse() | "Tables" >> beam.FlatMap(lambda _: range(len(tables.parts)))
-            cells = compact(numbers | "ReadTable" >> beam.FlatMap(lambda number: tables.read_rows(number)))
-            paired = (files, cells) | "MatchTables" >> MatchRows(tables.places)
-            files = compact(paired | beam.Map(unpacking(table_labels.claim), tables))
+            files = compact(claim_by_tables(begin | beam.Impulse(), files, tables))
         sets = [begin | f"Read{at}" >> _ReadSet(given.set, at) for at, given in enumerate(annotations.given)]
         rows = sets[0] if len(sets) == 1 else compact(sets | "JoinSets" >> beam.Flatten())
-        joined = (files, rows) | MatchRows(annotations.places) | beam.Map(unpacking(joining.annotate), annotations)
+        joined = (
+            (files, rows)
+            | "MatchSets" >> MatchRows(annotations.places)
+            | beam.Map(unpacking(joining.annotate), annotations)
+        )
         return compact((compact(joined), compact(parted.owned)) | beam.Flatten())
 
 

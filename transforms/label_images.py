@@ -13,14 +13,19 @@ def label_images(start: beam.PCollection, rows: beam.PCollection, source: Source
     """Takes and gives tables of `rows.LISTED`. `start` is a collection of one element."""
     if source.label_rules:
         tables = source.label_table
-        claimed = _claim(start, rows, tables) if tables else rows | beam.Map(rowlib.conform, label_rules.CLAIMED)
+        claimed = (
+            claim_by_tables(start, rows, tables) if tables else rows | beam.Map(rowlib.conform, label_rules.CLAIMED)
+        )
         return compact(_label_by_rules(start, compact(claimed), source.label_rules))
     if source.layout:
         return compact(_label_by_folders(start, rows, source.layout))
     return rows
 
 
-def _claim(start: beam.PCollection, files: beam.PCollection, tables: table_labels.LabelTables) -> beam.PCollection:
+def claim_by_tables(
+    start: beam.PCollection, files: beam.PCollection, tables: table_labels.LabelTables
+) -> beam.PCollection:
+    """Joins the tables' rows to the listed files, and gives tables of `label_rules.CLAIMED`."""
     numbers = start | "Tables" >> beam.FlatMap(lambda _: range(len(tables.parts)))
     table_rows = compact(numbers | "ReadTable" >> beam.FlatMap(lambda number: tables.read_rows(number)))
     return (files, table_rows) | MatchRows(tables.places) | beam.Map(unpacking(table_labels.claim), tables)

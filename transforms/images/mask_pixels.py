@@ -10,7 +10,7 @@ from PIL import Image
 from transforms.images import depth, resize
 from transforms.images.budget import room_for
 from transforms.images.options import Rejected
-from transforms.images.pillow import _decoding, open_image
+from transforms.images.pillow import decoding, open_image
 
 # Not one of `Rejected.REASONS`, which the next version would keep for as long as the image itself is unchanged.
 BAD_MASK = "bad_mask"
@@ -56,7 +56,7 @@ def decoded(data: bytes, name: str, max_pixels: int) -> Iterator[MaskPixels]:
         if image.width * image.height > max_pixels:
             raise Rejected(BAD_MASK, f"{image.width} x {image.height} is more than --max_pixels {max_pixels}")
         with room_for(image.width * image.height), image:
-            with _decoding(data, max_pixels):
+            with decoding(data, max_pixels):
                 _require_exact(image, data)
                 pixels = _read(image, orientation)
             yield pixels

@@ -48,7 +48,7 @@ def _set_up() -> None:
 
 
 @contextmanager
-def _decoding(data: bytes, max_pixels: int) -> Iterator[None]:
+def decoding(data: bytes, max_pixels: int) -> Iterator[None]:
     """Holds Pillow to `max_pixels`, and turns its failures into rejections."""
     token = _max_pixels.set(max_pixels)
     try:
@@ -73,7 +73,7 @@ def _decoding(data: bytes, max_pixels: int) -> Iterator[None]:
 def open_image(data: bytes, max_pixels: int = sys.maxsize) -> tuple[Image.Image, int]:
     """Returns the first frame, still undecoded, and the EXIF orientation that remains to be applied to it."""
     _set_up()
-    with _decoding(data, max_pixels):
+    with decoding(data, max_pixels):
         if data.startswith(png.SIGNATURE):
             data, exif_data = png.bare(data)
             return Image.open(io.BytesIO(data), formats=["PNG"]), exif.orientation(exif_data)
@@ -85,7 +85,7 @@ def open_image(data: bytes, max_pixels: int = sys.maxsize) -> tuple[Image.Image,
 
 def load(image: Image.Image, data: bytes, options: PixelOptions, notes: Notes, profile: bytes = b"") -> np.ndarray:
     """Decodes an opened image to pixels of shape (height, width, 1 or 3). `profile` stands in for the file's own."""
-    with _decoding(data, options.max_pixels):
+    with decoding(data, options.max_pixels):
         profile = profile or (png.profile(data) if image.format == "PNG" else image.info.get("icc_profile", b""))
         if _has_more_frames(image, data, options.max_pixels):
             notes.flags |= Note.MORE_FRAMES

@@ -14,6 +14,7 @@ from transforms.planning.spec import rename_splits
 _PACK_WEIGHT = 24 << 20  # bytes of source images, which stand for the time that a pack takes
 _LEAST_ROWS = 16
 _LEAST_PACKS = 32  # where there are rows enough, so that many cores can share a small dataset
+_MASK_BITS = 5  # masks are made afresh for reused images too, so those of a cell are spread over 32 tasks
 SHUFFLED = [("order", "ascending"), ("key", "ascending")]
 
 
@@ -38,7 +39,7 @@ def needs_decoding(rows: pa.Table) -> np.ndarray:
 def cut_packs(rows: pa.Table, plan: Plan) -> Iterator[tuple[tuple[int, int], pa.Table]]:
     """Cuts one cell into hash ranges, so that a changed image changes one pack and moves no boundary.
 
-    It yields ((cell, pack number), rows). The rows that need no decoding go together, under the number -1.
+    It yields ((cell, pack number), rows). The rows that need no decoding go under negative numbers.
     """
     rows = rows.sort_by(SHUFFLED)
     order, undecoded = rowlib.array(rows["order"]), needs_decoding(rows)
@@ -47,5 +48,6 @@ def cut_packs(rows: pa.Table, plan: Plan) -> Iterator[tuple[tuple[int, int], pa.
     weight = rowlib.array(rows["size"].fill_null(0))[undecoded].sum() + count * (4096 + width * height // 2)
     wanted = min(max(weight / _PACK_WEIGHT, _LEAST_PACKS >> plan.cell_bits, 1), count / _LEAST_ROWS)
     numbers = rowlib.hash_range(order, plan.cell_bits + math.ceil(math.log2(max(wanted, 1))))
-    for number, pack in rowlib.by_cell(rows, np.where(undecoded, numbers, -1)):
+    idle = -1 - rowlib.hash_range(order, plan.cell_bits + _MASK_BITS) if plan.carried.masks else -1
+    for number, pack in rowlib.by_cell(rows, np.where(undecoded, numbers, idle)):
         yield (cell, number), pack

@@ -59,7 +59,11 @@ class ListingSummary(Total):
             listing.unlabelled[split] = rows["labels"].null_count
             counts = rowlib.value_counts(pc.list_flatten(rows["labels"]))
             listing.labels.update({(split, name): count for name, count in counts.items()})
-        if source and not (source.labels_itself or source.label_rules) and len(listing.classes()) < 2:
+        if (
+            source
+            and not (source.labels_itself or source.label_rules or source.annotations)
+            and len(listing.classes()) < 2
+        ):
             listing.names = NameSample.of(usable)
         return listing
 

@@ -7,6 +7,7 @@ from transforms.config.build import BuildConfig
 from transforms.core import values
 from transforms.errors import InputError
 from transforms.sources import prepare_tfds, recognise
+from transforms.sources.annotated_folders import refuse_annotated_folder
 from transforms.sources.base import Source
 from transforms.sources.containers.request import Request
 from transforms.sources.files import Exclusions
@@ -56,6 +57,8 @@ def open_input(root: str, config: BuildConfig, classes: tuple[str, ...]) -> Sour
             f"--input {root} is a file, and not an array or TFRecord source. Give the folder of images; "
             "a table of labels is --labels."
         )
+    if not source:
+        refuse_annotated_folder(root, entries, config)
     used = request.used_globs if source else set()  # a container's file that is left out whole may get no row
     unproven = Exclusions(root, tuple(glob for glob in dict.fromkeys(config.exclude) if glob not in used))
     if entered and not source:

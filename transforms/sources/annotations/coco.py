@@ -14,6 +14,7 @@ import pyarrow as pa
 from transforms import storage
 from transforms.core import rows as rowlib
 from transforms.errors import InputError, counted
+from transforms.images.masks import BACKGROUND
 from transforms.images.options import Rejected
 from transforms.sources.annotations import coco_entries as entries
 from transforms.sources.annotations.base import ANNOTATED, ScatteredSet
@@ -137,7 +138,7 @@ class CocoSet(ScatteredSet):
         if "masks" in self.flags:
             shapes = ",".join(piece.shape or "" for piece in objects)
             row["mask"] = f'{{"size":{image.size},"shapes":[{shapes}]}}'.encode()
-            labels.add(entries.BACKGROUND)
+            labels.add(BACKGROUND)
         return row | {"labels": sorted(labels)}
 
 
@@ -150,7 +151,7 @@ def open_coco(path: str, flags: tuple[str, ...]) -> CocoSet | None:
         categories = _survey(stream, f"--{flags[0]} {path}")
     if categories is None:
         return None
-    background = [entries.BACKGROUND] if "masks" in flags else []
+    background = [BACKGROUND] if "masks" in flags else []
     return CocoSet(
         path=path,
         folder=posixpath.dirname(path),

@@ -9,7 +9,6 @@ from typing import Any
 from transforms.core.annotations import to_cell
 from transforms.images.options import Rejected
 
-BACKGROUND = "background"
 _FLAGS = {None: False, 0: False, 1: True, "0": False, "1": True, "false": False, "true": True}
 
 

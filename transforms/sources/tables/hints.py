@@ -92,6 +92,13 @@ def merging_flags(grid: Grid, rows: list[Row], taken: set[int]) -> str:
     return " ".join(["--merge_rows", *present[:1]])
 
 
+def boxes_remedy(grid: Grid) -> str:
+    """Returns a sentence that names --boxes if the table has the columns of a box, and otherwise nothing."""
+    measures = sum(is_named(name, vocabulary.MEASURE) for name in grid.columns)
+    has_box = measures >= 4 or any(vocabulary.plain_name(name).startswith("bbox") for name in grid.columns)
+    return " If each row is a box, give the table as --boxes in the place of --labels." if has_box else ""
+
+
 def own_class_remedy(grid: Grid, rows: list[Row], column: int, taken: set[int]) -> str:
     """Returns the sentences that say what would read a table whose label column gives each image its own class."""
     cells = filled_cells(rows, column)
@@ -99,7 +106,10 @@ def own_class_remedy(grid: Grid, rows: list[Row], column: int, taken: set[int]) 
     if others := [at for at in others if len(set(filled_cells(rows, at))) > 1]:
         remedy = f"If the classes are in another column, give {column_flag('--label_columns', grid, others[0])}."
     elif holds_boxes(cells):
-        remedy = "Its cells hold a class and then the numbers of a box. Save the table with only the classes in them."
+        remedy = (
+            "Its cells hold a class and then the numbers of a box. Save the table with only the classes in them, or "
+            "save a row for each box, titled filename,class,xmin,ymin,xmax,ymax, and give that table as --boxes."
+        )
     elif separator := _shared_separator(cells):
         remedy = f"If a cell holds several classes, give --label_separator {shlex.quote(separator)}."
     else:

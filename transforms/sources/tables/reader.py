@@ -189,7 +189,7 @@ def _judge_names(table: Table, rows: list[Row], taken: set[int]) -> Table:
     if not options.merge_rows and table.present is None and hints.has_row_for_each_label(grid, rows, column):
         raise TableError(
             "most images have several rows with different labels. "
-            f"If they add up, give {hints.merging_flags(grid, rows, taken)}."
+            f"If they add up, give {hints.merging_flags(grid, rows, taken)}.{hints.boxes_remedy(grid)}"
         )
     if options.merge_rows and options.present_column is None and (unused := hints.presence_columns(grid, rows, taken)):
         raise TableError(

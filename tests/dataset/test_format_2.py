@@ -151,6 +151,7 @@ def test_as_an_input_it_is_refused_and_its_export_builds_the_same(tmp_path, comm
 
     for split in SPLITS:
         np.testing.assert_equal(by_image(tmp_path / "rebuilt", split), by_image(VERSION, split))
+        assert open_dataset("rebuilt").stats(split) == open_dataset(FIXTURE).stats(split) | {"empty_boxes": 0}
     page = Page(tmp_path / "rebuilt/report.html")
     assert all(link.startswith("data:") for link in page.links) and "script" not in page.tags
     assert all(words in page.text for words in ("<b>disc (crowd)", "note <script>", "Box sizes", "angle 7 0"))

@@ -32,7 +32,7 @@ def write_annotations(folder: Path, manifest: Manifest, images: Iterable[Exporte
     ):
         objects = 0
         for number, (split, path, stored) in enumerate(images):
-            ours = {"image": path, "split": split}
+            ours: dict[str, Any] = {"image": path, "split": split}
             if _has_label_column(manifest):
                 ours["label"] = _label(stored["label"], manifest["classes"])
             row = {_column(name, carried): value for name, value in ours.items()} | _cells(stored, carried)

@@ -13,7 +13,9 @@ from beam_jobs.cli import flags, streams
 from beam_jobs.runners import process
 from transforms.config.build import BuildConfig
 from transforms.config.count import CountConfig
-from transforms.config.fields import BILLING_HELP
+from transforms.config.embed import EmbedConfig
+from transforms.config.export import ExportConfig
+from transforms.config.fields import BILLING_HELP, DATASET_HELP
 from transforms.core.values import whole_number
 from transforms.errors import ImageShardsError, InputError, JobError
 
@@ -41,10 +43,15 @@ def make_parser() -> tuple[argparse.ArgumentParser, set[str]]:
     build.add_argument("--preview", action="store_true", help="Print what was found. Decode and write nothing.")
     count = command("count", _count, "Count the classes of TFRecords that anyone wrote.", beam=True)
     flags.add_options(count, CountConfig)
+    export = command("export", _export, "Write a dataset in another format.", beam=True)
+    embed = command("embed", _embed, "Store a Keras model's features of a dataset's images.", beam=True)
+    for job, config_class in ((export, ExportConfig), (embed, EmbedConfig)):
+        job.add_argument("input", metavar="DIR", help=DATASET_HELP)
+        flags.add_options(job, config_class, skip=["input"])
     verify = command("verify", _verify, "Check a dataset's checksums, counts and frequencies.")
     inspect = command("inspect", _inspect, "Print a dataset's summary, and export its images.")
     for reading in (verify, inspect):
-        reading.add_argument("dataset", metavar="DIR", help="A dataset, or a folder of versions; local or gs://.")
+        reading.add_argument("dataset", metavar="DIR", help=DATASET_HELP)
         reading.add_argument("--billing_project", metavar="TEXT", help=BILLING_HELP)
     inspect.add_argument("--export", metavar="DIR", help="A new or empty folder to write split/class/file into.")
     inspect.add_argument("--limit", metavar="N", help="Export at most this many images.")
@@ -92,6 +99,24 @@ def _count(given: argparse.Namespace, beam_args: list[str], importing: AbstractC
         from beam_jobs.count import count
     if stats := count(config, beam_args):
         _print(summary.describe_count(config.output, stats))
+
+
+def _export(given: argparse.Namespace, beam_args: list[str], importing: AbstractContextManager[None]) -> None:
+    config, beam_args = flags.make_config(ExportConfig, given, beam_args)
+    with importing:
+        from beam_jobs.export import describe, export
+    if result := export(config, beam_args):
+        _print(describe(result))
+
+
+def _embed(given: argparse.Namespace, beam_args: list[str], importing: AbstractContextManager[None]) -> None:
+    config, beam_args = flags.make_config(EmbedConfig, given, beam_args)
+    with importing:
+        from beam_jobs.cli import summary
+        from beam_jobs.embed import embed
+    if result := embed(config, beam_args):
+        print("Embedded:" if result.changed else "Already up to date:", end=" ")
+        _print(summary.describe(result.folder, result.manifest))
 
 
 def _verify(given: argparse.Namespace, *_: object) -> None:

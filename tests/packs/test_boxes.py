@@ -53,7 +53,7 @@ def test_a_box_whose_stated_size_fits_only_the_file_as_stored(orientation):
 
 def test_another_stated_size_is_rejected_and_zero_states_nothing():
     box = Box("red", *PAINTED)
-    with pytest.raises(Rejected, match="size_mismatch.*80 x 120 pixels, but it has 120 x 80"):
+    with pytest.raises(Rejected, match=r"size_mismatch.*80 x 120 pixels, but it has 120 x 80"):
         fit_boxes(Boxes([box], True, (80, 120)), (120, 80), 1, PixelOptions())
     assert len(fit_boxes(Boxes([box], True, (0, 0)), (120, 80), 1, PixelOptions()).objects) == 1
 

@@ -9,6 +9,7 @@ from transforms.core import values
 from transforms.errors import InputError
 
 BILLING_HELP = "The Google Cloud project that pays for requests to requester-pays buckets."
+DATASET_HELP = "A dataset, or a folder of versions; local or gs://."
 Pairs = str | Mapping[str, object]
 Names = str | Sequence[str]
 

@@ -9,14 +9,14 @@ from transforms.dataset.manifest import TFDS_FILES, Manifest, to_json
 _FEATURES = "tensorflow_datasets.core.features"
 
 
-def tfds_files(manifest: Manifest) -> dict[str, bytes]:
-    """The contents of each file, by its name."""
+def tfds_files(manifest: Manifest, file_format: str = "tfrecord") -> dict[str, bytes]:
+    """The contents of each file, by its name. `file_format` is also the suffix of the shards."""
     splits = [
         {
             "name": name,
             "shardLengths": [str(shard["examples"]) for shard in split["shards"]],
             "numBytes": str(sum(shard["bytes"] for shard in split["shards"])),
-            "filepathTemplate": "{SPLIT}-{SHARD_X_OF_Y}.tfrecord",
+            "filepathTemplate": "{SPLIT}-{SHARD_X_OF_Y}." + file_format,
         }
         for name, split in manifest["splits"].items()
         if split["shards"]
@@ -24,7 +24,7 @@ def tfds_files(manifest: Manifest) -> dict[str, bytes]:
     info = {
         "name": "imageshards",
         "version": "1.0.0",
-        "fileFormat": "tfrecord",
+        "fileFormat": file_format,
         "supervisedKeys": {"tuple": {"items": [{"featureKey": "image"}, _supervision(manifests.carried(manifest))]}},
         "splits": splits,
     }

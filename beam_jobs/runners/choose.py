@@ -28,8 +28,12 @@ _CLOUD_ONLY = {
 
 
 class Runner(Protocol):
-    def run(self, construct: Construct, source: Source | None = None) -> bool:
-        """Returns whether the job has been seen to finish. `source` is a hint at the kind of work."""
+    def run(self, construct: Construct, source: Source | None = None, work_bytes: int = 0) -> bool:
+        """Returns whether the job has been seen to finish.
+
+        `source` is a hint at the kind of work. A job without one may give `work_bytes`: the size of the images that
+        would take as long to decode.
+        """
 
 
 def beam_flags(arguments: Sequence[str], config: Any) -> list[str]:
@@ -65,7 +69,7 @@ class _OtherRunner:
     def __init__(self, runner: Any, options: PipelineOptions) -> None:
         self._runner, self._options = runner, options
 
-    def run(self, construct: Construct, source: Source | None = None) -> bool:
+    def run(self, construct: Construct, source: Source | None = None, work_bytes: int = 0) -> bool:
         try:
             with beam.Pipeline(self._runner, self._options) as pipeline:
                 construct(pipeline)

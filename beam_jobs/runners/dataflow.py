@@ -56,7 +56,7 @@ class Dataflow:
         except JobError as error:
             raise InputError(str(error)) from None
 
-    def run(self, construct: Callable[[beam.Pipeline], Any], source: Source | None = None) -> bool:
+    def run(self, construct: Callable[[beam.Pipeline], Any], source: Source | None = None, work_bytes: int = 0) -> bool:
         cloud, options = self._cloud, self._options
         if source:
             require_remote([("The TFDS_DATA_DIR folder", root) for root in roots_of(source)], "Dataflow")

@@ -56,11 +56,12 @@ class LocalRunner:
         if self._workers is not None and self._workers < 0:
             raise InputError("--direct_num_workers must be 1 or more, or 0 for every core.")
 
-    def run(self, construct: Callable[[beam.Pipeline], Any], source: Source | None = None) -> bool:
-        workers = self._workers or (1 if self._mode == "in_memory" or not (self._mode or source) else usable_cores())
+    def run(self, construct: Callable[[beam.Pipeline], Any], source: Source | None = None, work_bytes: int = 0) -> bool:
+        is_sized = bool(source or work_bytes)
+        workers = self._workers or (1 if self._mode == "in_memory" or not (self._mode or is_sized) else usable_cores())
         worth_helpers = False
-        if source and self._mode is None and workers > 1:
-            size = source.bytes_if_few()
+        if is_sized and self._mode is None and workers > 1:
+            size = source.bytes_if_few() if source else work_bytes
             worth_helpers = size is None or size > _WORTH_HELPERS
             if size is not None and size < _WORTH_THREADS and not self._workers:
                 workers = 1

@@ -54,7 +54,7 @@ class Portable:
         elif not self._in_this_process and (local := [path for _, path in paths if not storage.is_remote(path)]):
             say(f"Every worker must see the same files as this machine at {' and '.join(local)}.")
 
-    def run(self, construct: Callable[[beam.Pipeline], Any], source: Source | None = None) -> bool:
+    def run(self, construct: Callable[[beam.Pipeline], Any], source: Source | None = None, work_bytes: int = 0) -> bool:
         if source and self._in_containers:
             require_remote(
                 [("The TFDS_DATA_DIR folder", root) for root in roots_of(source)], _CONTAINERS, _NO_CONTAINERS

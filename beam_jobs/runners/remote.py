@@ -4,6 +4,7 @@ import sys
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import fields
 from typing import Any
 
@@ -14,6 +15,8 @@ from transforms import storage
 from transforms.config.fields import paths
 from transforms.errors import InputError
 from transforms.sources.prepare_tfds import PREFIX as TFDS
+
+_NEEDED_MODULES: ContextVar[tuple[str, ...]] = ContextVar("needed_modules", default=())
 
 
 def say(text: str) -> None:
@@ -34,11 +37,21 @@ def require_remote(given: Iterable[tuple[str, str]], workers: str, remedy: str =
 
 
 @contextmanager
+def workers_need(*modules: str) -> Iterator[None]:
+    """A job that is submitted inside this block has its workers install these modules, in the launcher's versions."""
+    token = _NEEDED_MODULES.set(modules)
+    try:
+        yield
+    finally:
+        _NEEDED_MODULES.reset(token)
+
+
+@contextmanager
 def our_code_staged(options: views.PipelineOptions) -> Iterator[None]:
     """A job that is submitted inside this block takes a wheel of the running code to its workers."""
     setup = options.view_as(views.SetupOptions)
     setup.save_main_session = False  # the graph refers to our package alone
     options.view_as(views.DebugOptions).add_experiment("disable_logging_submission_environment")
     with tempfile.TemporaryDirectory() as folder:
-        setup.extra_packages = [*(setup.extra_packages or []), write_wheel(folder)]
+        setup.extra_packages = [*(setup.extra_packages or []), write_wheel(folder, _NEEDED_MODULES.get())]
         yield

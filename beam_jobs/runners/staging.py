@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import zipfile
+from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
 
@@ -14,11 +15,16 @@ _PACKAGES = ("beam_jobs", "transforms")
 _WHEEL = "Wheel-Version: 1.0\nGenerator: imageshards\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 
 
-def write_wheel(folder: str) -> str:
-    """Writes the wheel and returns its path. It pins the launcher's own dependencies, without the extras."""
+def write_wheel(folder: str, modules: Sequence[str] = ()) -> str:
+    """Writes the wheel and returns its path.
+
+    It pins the launcher's own dependencies, and of the extras only the packages that provide `modules`.
+    """
     try:
         version, declared = metadata.version("imageshards"), metadata.requires("imageshards") or []
         needed = [need for need in map(Requirement, declared) if "extra ==" not in str(need.marker)]
+        providers = metadata.packages_distributions() if modules else {}
+        needed += [Requirement(name) for module in modules for name in sorted(set(providers.get(module, [module])))]
         pins = [f"Requires-Dist: {_pinned(need)}\n" for need in needed]
     except metadata.PackageNotFoundError as error:
         raise InputError(f"{error}. Install imageshards with pip before you submit a job.") from None

@@ -1,0 +1,60 @@
+"""A finished dataset in another format."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from beam_jobs.runners import choose
+from transforms import storage
+from transforms.config.export import ExportConfig
+from transforms.dataset import open_dataset
+from transforms.dataset.exports.job import folder
+from transforms.dataset.exports.job.request import Request
+from transforms.dataset.manifest import shards
+from transforms.dataset.writing.lock import exclusive
+from transforms.errors import JobError, counted, some
+from transforms.export_dataset import ExportDataset
+
+__all__ = ["ExportConfig", "ExportResult", "export"]
+
+
+@dataclass(frozen=True)
+class ExportResult:
+    folder: str
+    marker: dict[str, Any]  # what the hidden marker holds: `format`, `dataset`, `splits` and `files`
+    changed: bool  # False if the export was already up to date
+    warnings: list[str]
+
+
+def export(config: ExportConfig, beam_args: Sequence[str] = ()) -> ExportResult | None:
+    """Runs the job. `beam_args` are Beam's own flags. Returns None only if they ask not to wait for a cloud job."""
+    runner = choose.choose_runner(beam_args, config)
+    dataset = open_dataset(config.input)
+    billing = storage.bill(config.billing_project, [config.input, config.output])
+    request = Request(dataset.folder, dataset.manifest["checksum"], config.output, config.format, config.name, billing)
+    warnings = request.check()
+    with exclusive(config.output):
+        before = folder.look(request)
+        request = replace(request, replaces=before.fingerprints) if config.overwrite else request
+        folder.refuse_other_export(request, before)
+        changed = not before.is_finished(request.contents.fingerprint)
+        # Copying is cheaper than decoding, by the byte, and each record has a cost of its own.
+        work = sum(shard["bytes"] // 4 + shard["examples"] * 200 for shard in shards(dataset.manifest))
+        if not runner.run(lambda pipeline: pipeline | ExportDataset(request), work_bytes=work if changed else 0):
+            return None
+        marker = folder.read_listing(config.output, folder.MARKER)
+    if not marker or marker["fingerprint"] != request.contents.fingerprint:
+        raise JobError(f"The job has ended, but {config.output} does not hold its export. Run the same command again.")
+    return ExportResult(config.output, marker, changed, warnings)
+
+
+def describe(result: ExportResult) -> Iterator[str]:
+    """Yields the lines of the command's summary."""
+    splits, files = result.marker["splits"], result.marker["files"]
+    size = sum(file["bytes"] for file in files.values())
+    by_split = ", ".join(f"{name} {examples:,}" for name, examples in splits.items())
+    yield f"{'Exported' if result.changed else 'Already up to date'}: {result.folder}"
+    yield f"Dataset:    {result.marker['dataset']}"
+    yield f"Holds:      {counted(sum(splits.values()), 'example')} as {result.marker['format']} ({by_split})"
+    yield f"Files:      {len(files):,} with {size:,} bytes: {some(files, 3)}"
+    yield from (f"Warning: {warning}" for warning in result.warnings)

@@ -53,7 +53,7 @@ def make_parser() -> tuple[argparse.ArgumentParser, set[str]]:
     for reading in (verify, inspect):
         reading.add_argument("dataset", metavar="DIR", help=DATASET_HELP)
         reading.add_argument("--billing_project", metavar="TEXT", help=BILLING_HELP)
-    inspect.add_argument("--export", metavar="DIR", help="A new or empty folder to write split/class/file into.")
+    inspect.add_argument("--export", metavar="DIR", help="A new or empty folder to write the images and their annotations into.")
     inspect.add_argument("--limit", metavar="N", help="Export at most this many images.")
     demo = command("demo", _demo, "Draw a sample image set and build it. Needs no data and no network.", beam=True)
     flags.add_options(demo, BuildConfig, skip=["input"])

@@ -19,8 +19,8 @@ from transforms.images.options import PixelOptions
 
 @pytest.fixture
 def run(pets, out, command):
-    return lambda *more, status=0: command(
-        "build", "--input", pets, "--output", out, "--size=8", "--encoding=raw", *more, status=status
+    return lambda *more, status=0, source=pets: command(
+        "build", "--input", source, "--output", out, "--size=8", "--encoding=raw", *more, status=status
     )
 
 
@@ -88,7 +88,7 @@ def test_another_input_is_decoded_afresh(run, pets, out, tmp_path):
     run("--versioned")
     other = shutil.copytree(pets, tmp_path / "other")  # with the same names, sizes and times
     replace_keeping_time(other / "dog/0003.png", saved(noise("edited")))
-    run("--versioned", "--input", other)
+    run("--versioned", source=other)
     assert np.array_equal(stored_pixels(out / "v0002")["dog/0003.png"], noise("edited"))
 
 

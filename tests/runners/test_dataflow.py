@@ -155,7 +155,7 @@ def test_the_graph_does_not_grow_with_the_input(service, emulator, command):
     for folder in ("in/eel", "in"):
         command(
             "build",
-            *JOB,
+            *JOB[1:],
             *service.flags,
             "--no_wait_until_finish",
             "--versioned",

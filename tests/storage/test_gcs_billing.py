@@ -22,7 +22,7 @@ BUILD = ["build", f"--input={IN}", f"--output={OUT}", "--size=8", "--shard_size=
 @pytest.fixture
 def paid(gcs, pets, out, command):
     """A requester-pays bucket with images, and a copy of their local build."""
-    command(*BUILD, "--input", pets, "--output", out)
+    command("build", *BUILD[3:], "--input", pets, "--output", out)
     gcs.upload(pets, "in")
     gcs.upload(out, "copy")
     gcs.payer = "payer"

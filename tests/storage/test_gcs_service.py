@@ -18,7 +18,8 @@ from transforms.errors import JobError
 from transforms.storage import gcs as backend
 
 FILE = "gs://bucket/file"
-BUILD = ["build", "--input=gs://bucket/in", "--output=gs://bucket/out", "--size=8"]
+TO_BUCKET = ["build", "--output=gs://bucket/out", "--size=8"]
+BUILD = [*TO_BUCKET, "--input=gs://bucket/in"]
 
 
 def write(data):
@@ -74,7 +75,7 @@ def test_gzipped_images_and_tables_give_the_plain_dataset(gcs, pets, out, comman
     gcs.upload(pets, "in")
     for name in list(gcs.objects):
         gcs.compress(name)
-    command(*BUILD, "--input", pets, "--output", out)
+    command(*TO_BUCKET, "--input", pets, "--output", out)
     command(*BUILD)
     command(*BUILD, "--labels=gs://bucket/in/table.csv", "--output=gs://bucket/tabled")
     assert gcs.files("out", ".tfrecord") == gcs.files("tabled", ".tfrecord") == shards(out)
@@ -97,13 +98,13 @@ def test_a_gzipped_container_is_refused_with_that_cause(gcs, tmp_path, command, 
     largest = max(gcs.objects, key=lambda name: len(gcs.objects[name][0]))
     gcs.compress(largest)
     for source in ("in", largest):
-        printed = command(*BUILD, f"--input=gs://bucket/{source}", status=2)
+        printed = command(*TO_BUCKET, f"--input=gs://bucket/{source}", status=2)
         assert f"{largest} is stored with Content-Encoding: gzip" in printed
         assert "gcloud storage cp" in printed
 
 
 def test_a_gzipped_shard_is_counted_and_is_not_called_damaged(gcs, pets, command):
-    command(*BUILD, "--input", pets)
+    command(*TO_BUCKET, "--input", pets)
     gcs.compress(next(name for name in gcs.objects if name.endswith(".tfrecord")))
     assert "23" in command("count", "--input=gs://bucket/out", "--output=gs://bucket/counts")
     assert "Content-Encoding: gzip" in command("verify", "gs://bucket/out", status=2)
@@ -134,7 +135,7 @@ def test_a_file_that_is_replaced_while_it_is_asked_for_is_read(gcs):
 def test_no_cache_may_keep_a_file_of_a_public_dataset(gcs, pets, command):
     gcs.public = True
     for seed in (0, 1):
-        command(*BUILD, "--input", pets, "--versioned", f"--seed={seed}")
+        command(*TO_BUCKET, "--input", pets, "--versioned", f"--seed={seed}")
         assert open_dataset("gs://bucket/out").folder.endswith(f"v000{seed + 1}")
     assert {about.get("cacheControl") for about in gcs.metadata.values()} == {"no-store"}
 

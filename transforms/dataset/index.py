@@ -64,9 +64,9 @@ def to_parquet(rows: pa.Table, /, **more: pa.Array | pa.ChunkedArray | np.ndarra
     return bytes(sink.getvalue())
 
 
-def parse(data: bytes) -> pa.Table:
+def parse(data: bytes, columns: list[str] | None = None) -> pa.Table:
     """The table in a Parquet file's bytes. It raises one of UNREADABLE if there is none."""
-    return pq.ParquetFile(pa.BufferReader(data)).read(use_threads=False)
+    return pq.ParquetFile(pa.BufferReader(data)).read(columns, use_threads=False)
 
 
 def read_index(path: str, entry: dict[str, Any] | None = None) -> pa.Table:
@@ -76,8 +76,25 @@ def read_index(path: str, entry: dict[str, Any] | None = None) -> pa.Table:
         stored = parse(data)
         keys = pc.coalesce(stored["raw_key"], stored["key"].cast(pa.binary()))
     except UNREADABLE as error:
-        raise JobError(f"{path} is damaged ({error}). Restore it, or run its dataset's build again.") from None
+        raise _damaged(path, error) from None
     return stored.drop_columns("key").add_column(0, "key", keys)
+
+
+def read_offsets(path: str, entry: dict[str, Any], examples: int) -> np.ndarray:
+    """Where each of a shard's records starts. `entry` is the manifest's, to check the index by."""
+    data = read_listed(path, entry)
+    try:
+        # Arrow's own `to_numpy` imports pandas, which each of a data loader's new workers would wait for.
+        offsets = np.from_dlpack(parse(data, ["offset"])["offset"].combine_chunks())
+    except UNREADABLE as error:
+        raise _damaged(path, error) from None
+    if len(offsets) != examples:
+        raise _damaged(path, f"it has {len(offsets):,} rows, not {examples:,}")
+    return offsets
+
+
+def _damaged(path: str, cause: object) -> JobError:
+    return JobError(f"{path} is damaged ({cause}). Restore it, or run its dataset's build again.")
 
 
 def earlier_rows(path: str, entry: dict[str, Any] | None = None) -> pa.Table:

@@ -2,45 +2,27 @@
 
 import io
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import islice
-from typing import Any, NamedTuple
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from PIL import JpegImagePlugin, PngImagePlugin
 
 from transforms import storage
-from transforms.core.features import Feature
 from transforms.dataset import manifest as manifests
 from transforms.dataset import records
+from transforms.dataset.decoding import Example as Example
+from transforms.dataset.decoding import decode as decode
+from transforms.dataset.decoding import example_decoder, item_decoder
+from transforms.dataset.fields import Fields, Splits, checked_fields, checked_splits
 from transforms.dataset.records import StoredExample
+from transforms.dataset.shard_files import read_run, run_of_rank, shards_of
 from transforms.dataset.stored import read_file, read_stats
-from transforms.errors import InputError, JobError, some
-from transforms.storage.base import stored_gzipped
+from transforms.errors import InputError, some
 
-# Opened directly, because Image.open would refuse a large image that the build allowed.
-_DECODERS = {"jpeg": JpegImagePlugin.JpegImageFile, "png": PngImagePlugin.PngImageFile}
-
-
-class Example(NamedTuple):
-    image: np.ndarray  # (height, width, channels), uint8 or float32
-    label: int | np.ndarray  # a class id or, multi-label, int64 flags; -1 when there is none
-    key: str
-
-
-def decode(feature: Feature, stored: StoredExample) -> Any:
-    """A feature as a trainer wants it: a number, text, or an array of the feature's shape."""
-    value = stored[feature.name]
-    if feature.encoding:
-        shape: tuple[Any, ...] = stored["height"], stored["width"], feature.shape[-1]
-        if feature.encoding in _DECODERS:
-            return np.array(_DECODERS[feature.encoding](io.BytesIO(value))).reshape(shape)
-        return np.frombuffer(value, "<f4" if feature.type == "float32" else np.uint8).reshape(shape).copy()
-    if feature.is_list:
-        values = np.array(value, object if feature.type == "string" else feature.type)
-        return values.reshape([-1 if side is None else side for side in feature.shape])
-    return value.decode("utf-8", "surrogateescape") if feature.type == "string" else value
+if TYPE_CHECKING:
+    from transforms.dataset.indexed import IndexedExamples
 
 
 def open_dataset(path: str | os.PathLike[str], billing_project: str | None = None) -> "Dataset":
@@ -82,13 +64,53 @@ class Dataset:
         stats = read_stats(self.folder, self.manifest)
         return dict(stats["splits"][self._known(split)] if split else stats["total"])
 
-    def examples(self, split: str = "train", rank: int = 0, world_size: int = 1) -> Iterator[Example]:
-        """A split's examples in the stored order. Each rank gets one run, and their lengths differ by at most one."""
-        image, label, key = map(manifests.features(self.manifest).__getitem__, Example._fields)
-        return (
-            Example(decode(image, stored), decode(label, stored), decode(key, stored))
-            for stored in stored_examples(self, self._known(split), rank, world_size)
-        )
+    def examples(
+        self,
+        split: Splits = "train",
+        rank: int = 0,
+        world_size: int = 1,
+        *,
+        fields: Fields | None = None,
+        shuffle: bool = False,
+        seed: int = 0,
+        epoch: int = 0,
+    ) -> Iterator[Any]:
+        """One rank's share of a split or of several: each an `Example`, or an item in the shape of `fields`.
+
+        The order is the stored one or, with `shuffle`, one that `seed` and `epoch` decide. The ranks of an epoch get
+        every example once between them, and their shares differ in length by at most one.
+        """
+        for name, number in {"rank": rank, "world_size": world_size, "seed": seed, "epoch": epoch}.items():
+            if not isinstance(number, Integral):
+                raise InputError(f"{name} must be a whole number, not {number!r}.")
+        shards = shards_of(self.manifest, checked_splits(self.folder, self.manifest, split))
+        run, features = run_of_rank(shards, int(rank), int(world_size)), manifests.features(self.manifest)
+        if fields is None:
+            to_item = example_decoder(features)
+        else:
+            to_item = item_decoder(features, checked_fields(self.folder, self.manifest, fields))
+        if shuffle:
+            from transforms.dataset.shuffling import shuffled_run  # which imports Arrow, for the index
+
+            found = shuffled_run(self.folder, shards, run, int(seed), int(epoch))
+        else:
+            found = read_run(self.folder, shards, run)
+        return (to_item(record) for record in found)
+
+    def indexed(
+        self, splits: Splits = "train", fields: Fields | None = None, transform: Callable[[Any], Any] | None = None
+    ) -> "IndexedExamples":
+        """A split, or several end to end, with `len()` and `[i]`. An item has the shape of `fields`.
+
+        `transform` is called with the whole item as its one argument, and what it returns takes the item's place.
+        """
+        from transforms.dataset.indexed import IndexedExamples  # which imports Arrow, for the index
+
+        if transform is not None and not callable(transform):
+            raise InputError(f"transform must be a function of one item, not {transform!r}.")
+        shards = shards_of(self.manifest, checked_splits(self.folder, self.manifest, splits))
+        fields = checked_fields(self.folder, self.manifest, fields)
+        return IndexedExamples(self.folder, shards, manifests.features(self.manifest), fields, transform, self._billing)
 
     def _known(self, split: str) -> str:
         if split not in self.splits:
@@ -98,22 +120,6 @@ class Dataset:
 
 def stored_examples(dataset: Dataset, split: str, rank: int = 0, world_size: int = 1) -> Iterator[StoredExample]:
     """One rank's run of a split, with every feature as the record holds it."""
-    if not 0 <= rank < world_size:
-        raise InputError(f"rank must be from 0 to world_size - 1, not {rank} of {world_size}.")
-    start, end = (dataset.splits[split] * part // world_size for part in (rank, rank + 1))
-    features, shards = manifests.features(dataset.manifest), dataset.manifest["splits"][split]["shards"]
-    return map(records.parser(features), _read_run(dataset.folder, shards, start, end))
-
-
-def _read_run(folder: str, shards: list[dict[str, Any]], start: int, end: int) -> Iterator[bytes]:
-    for shard in shards:
-        wanted = range(max(start, 0), min(end, shard["examples"]))
-        if wanted:
-            path = storage.join(folder, shard["path"])
-            entry = storage.stat(path)
-            if entry and entry.gzipped:
-                raise stored_gzipped(path)
-            if entry is None or entry.size != shard["bytes"]:  # a cut between two records would pass every CRC
-                raise JobError(f"{path} is missing or has the wrong size. Restore it, or run its build again.")
-            yield from islice(records.read_file(path, entry.stamp), wanted.start, wanted.stop)
-        start, end = start - shard["examples"], end - shard["examples"]
+    shards = shards_of(dataset.manifest, [split])
+    found = read_run(dataset.folder, shards, run_of_rank(shards, rank, world_size))
+    return map(records.parser(manifests.features(dataset.manifest)), found)

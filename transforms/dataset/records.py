@@ -124,9 +124,9 @@ def damaged(name: str, number: int, fault: str) -> JobError:
     return JobError(f"{name}: record {number} (counting from 1) {fault}. Restore the file, or write it again.")
 
 
-def read_records(stream: BinaryIO, name: str) -> Iterator[bytes]:
-    """Every record, with both its CRCs checked."""
-    number = 0
+def read_records(stream: BinaryIO, name: str, before: int = 0) -> Iterator[bytes]:
+    """Every record, with both its CRCs checked. `before` is how many records of its file precede the stream."""
+    number = before
     while header := stream.read(HEADER_BYTES):
         number += 1
         length = int.from_bytes(header[:8], "little")

@@ -334,3 +334,16 @@ def test_the_bytes_are_the_same_each_time(dataset, kind, tmp_path):
     for name in ("first", "second"):
         export(kind, dataset, tmp_path / name)
     assert tree(tmp_path / "first") == tree(tmp_path / "second")
+
+
+@pytest.mark.parametrize("dataset", ["jpeg"], indirect=True)
+def test_a_dataset_without_classes_gets_no_class_features(dataset, out):
+    unlabelled = {"a-b": dataset.manifest["splits"]["a-b"]}
+    dataset = replace(dataset, manifest=dataset.manifest | {"classes": [], "splits": unlabelled})
+    assert not export(ModelGarden, dataset, out)
+    assert "image/class/label" not in next(read_shard(out / "a-b-00000-of-00002.tfrecord"))
+    export(WebDataset, dataset, out)
+    with tarfile.open(out / "a-b-00001.tar") as tar:
+        assert tar.getnames() == ["000000002.jpg", "000000002.json"]
+    export(Parquet, dataset, out)
+    assert "label" not in pq.read_schema(out / "data/a_b-00000-of-00002.parquet").names

@@ -5,12 +5,11 @@ python examples/train_supervised.py fashion
 """
 
 import argparse
-import json
 
 import keras
 
-from transforms import storage, tfdata
-from transforms.dataset.manifest import find_dataset
+from transforms import tfdata
+from transforms.dataset import open_dataset
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
 parser.add_argument("dataset")
@@ -19,10 +18,10 @@ parser.add_argument("--seed", type=int, default=0)
 args = parser.parse_args()
 keras.utils.set_random_seed(args.seed)
 
-folder, _ = find_dataset(args.dataset)
-weights = json.loads(storage.read(storage.join(folder, "stats.json")))["splits"]["train"]["class_weights"]
-train = tfdata.load(folder, "train", batch_size=128, shuffle=True, seed=args.seed, normalize="standard")
-test = tfdata.load(folder, "test", batch_size=500, normalize="standard")
+data = open_dataset(args.dataset)
+weights = data.stats("train")["class_weights"]
+train = tfdata.load(data.folder, "train", batch_size=128, shuffle=True, seed=args.seed, normalize="standard")
+test = tfdata.load(data.folder, "test", batch_size=500, normalize="standard")
 
 model = keras.Sequential(
     [

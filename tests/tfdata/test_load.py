@@ -99,7 +99,7 @@ def test_stored_pixels_and_labels_come_in_the_stored_order(built, encoding, mult
 @pytest.fixture
 def interleaved(monkeypatch):
     """Reads small local records as large or remote ones are read."""
-    module = sys.modules["transforms.tfdata.load"]
+    module = sys.modules["transforms.tfdata.reading"]
     monkeypatch.setattr(module, "_INTERLEAVED_RECORD_BYTES", 0)
     return module
 
@@ -225,7 +225,7 @@ def test_constants_come_from_the_stats_split(tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"split": "test"}, "no split 'test'. Choose from 'train', 'hidden'"),
+        ({"split": "test"}, "no split 'test'. Its splits are 'train', 'hidden'"),
         ({"batch_size": 0}, "batch_size must be"),
         ({"normalize": True}, "normalize must be one of none, unit"),
         ({"seed": "x"}, "seed must be"),
@@ -241,7 +241,7 @@ def test_bad_arguments(built, options, message):
 
 
 def test_a_newer_format_is_refused(tmp_path):
-    put(tmp_path / "manifest.json", json.dumps({"format_version": 2}))
+    put(tmp_path / "manifest.json", json.dumps({"format_version": 99}))
     with pytest.raises(InputError, match="Upgrade"):
         tfdata.load(tmp_path)
 

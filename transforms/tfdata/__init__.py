@@ -11,8 +11,8 @@ except ModuleNotFoundError as error:
         name="tensorflow",
     ) from None
 
-from transforms.tfdata.augment import ColorJitter, RandomAffine
+from transforms.tfdata.augment import ColorJitter, KeepsLayout, RandomAffine
 from transforms.tfdata.load import load
 from transforms.tfdata.mix import guess_labels, merge, mixup, sharpen
 
-__all__ = ["ColorJitter", "RandomAffine", "guess_labels", "load", "merge", "mixup", "sharpen"]
+__all__ = ["ColorJitter", "KeepsLayout", "RandomAffine", "guess_labels", "load", "merge", "mixup", "sharpen"]

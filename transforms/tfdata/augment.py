@@ -4,10 +4,13 @@ import inspect
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import tensorflow as tf
 
+from transforms.tfdata import annotations
+from transforms.tfdata.annotations import Group
 from transforms.tfdata.arguments import interval, is_number, require
 from transforms.tfdata.seeds import seed_source
 
@@ -18,6 +21,8 @@ Augment = Step | Sequence[Step] | None
 
 class Augmentation(ABC):
     """Takes an image or a batch, and gives float32 of the same shape. Each image gets its own draw."""
+
+    moves_pixels = True
 
     def __init__(self, seed: int | None) -> None:
         self.seed = seed
@@ -35,6 +40,10 @@ class Augmentation(ABC):
     @abstractmethod
     def _apply(self, images: tf.Tensor, seed: tf.Tensor) -> tf.Tensor: ...
 
+    @abstractmethod
+    def _follow(self, group: Group, seed: tf.Tensor) -> Group:
+        """Moves a group's boxes and masks as `_apply` moves its images under the same seed."""
+
 
 class ColorJitter(Augmentation):
     """Mirrors half of the images, adds a brightness, scales contrast about each channel's mean, and clips to 0-255.
@@ -46,20 +55,27 @@ class ColorJitter(Augmentation):
         self, flip: bool = True, brightness: Range = 63, contrast: Range = (0.2, 1.8), seed: int | None = None
     ) -> None:
         super().__init__(seed)
-        self.flip = flip
+        self.flip = self.moves_pixels = flip
         self.brightness = interval("brightness", brightness)
         self.contrast = interval("contrast", contrast, centre=1)
         require(self.contrast[0] >= 0, "contrast", "a range of factors from 0 up", contrast)
 
     def _apply(self, images: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
-        draws = _draw(images, seed, (0, 1), self.brightness, self.contrast)
-        coin, brightness, contrast = (draw[:, None, None, None] for draw in draws)
+        mirror, brightness, contrast = (draw[:, None, None, None] for draw in self._draws(images, seed))
         if self.flip:
-            images = tf.where(coin < 0.5, tf.reverse(images, [2]), images)
+            images = tf.where(mirror, tf.reverse(images, [2]), images)
         if self.contrast != (1, 1):
             brightness += tf.reduce_mean(images, [1, 2], keepdims=True) * (1 - contrast)
             images *= contrast
         return tf.clip_by_value(images + brightness, 0, 255)
+
+    def _follow(self, group: Group, seed: tf.Tensor) -> Group:
+        return annotations.mirrored(group, self._draws(group["image"], seed)[0]) if self.flip else group
+
+    def _draws(self, images: tf.Tensor, seed: tf.Tensor) -> list[tf.Tensor]:
+        """For each image: whether to mirror it, its brightness and its contrast."""
+        coin, brightness, contrast = _draw(images, seed, (0, 1), self.brightness, self.contrast)
+        return [coin < 0.5, brightness, contrast]
 
 
 class RandomAffine(Augmentation):
@@ -91,28 +107,42 @@ class RandomAffine(Augmentation):
         require(is_number(fill), "fill", "a number", fill)
 
     def _apply(self, images: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+        return annotations.resample(images, self._sources(images, seed), "BILINEAR", self.fill)
+
+    def _follow(self, group: Group, seed: tf.Tensor) -> Group:
+        return annotations.relabelled(annotations.warped(group, self._sources(group["image"], seed)))
+
+    def _sources(self, images: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+        """For each image, the matrix of the inverse: where each output pixel comes from."""
         rotation, right, down, shear, zoom = _draw(
             images, seed, self.rotation, self.shift, self.shift, self.shear, self.zoom
         )
-        size = tf.shape(images)[1:3]
-        height, width = tf.unstack(tf.cast(size, tf.float32))
+        height, width = tf.unstack(tf.cast(tf.shape(images)[1:3], tf.float32))
         degree = math.pi / 180
         cos, sin, lean = tf.cos(rotation * degree) / zoom, tf.sin(rotation * degree) / zoom, tf.tan(shear * degree)
 
-        # The operation wants the inverse: where each output pixel comes from.
         xx, xy, yx, yy = cos + lean * sin, lean * cos - sin, sin, cos
         centre_x, centre_y = (width - 1) / 2, (height - 1) / 2
         moved_x, moved_y = centre_x + right * width, centre_y + down * height
         x0, y0 = centre_x - xx * moved_x - xy * moved_y, centre_y - yx * moved_x - yy * moved_y
-        zero = tf.zeros_like(x0)
-        result = tf.raw_ops.ImageProjectiveTransformV3(
-            images=images,
-            transforms=tf.stack([xx, xy, x0, yx, yy, y0, zero, zero], axis=1),
-            output_shape=size,
-            fill_value=float(self.fill),
-            interpolation="BILINEAR",
-        )
-        return tf.ensure_shape(result, images.shape)
+        return tf.reshape(tf.stack([xx, xy, x0, yx, yy, y0], axis=1), [-1, 2, 3])
+
+
+@dataclass(frozen=True)
+class KeepsLayout:
+    """Marks a function of an image that leaves everything in its place, so that boxes and masks still fit.
+
+    It may change colours, blur, or stretch the whole image to another size. It may not flip, crop, pad or turn.
+    """
+
+    function: Step
+
+    def __post_init__(self) -> None:
+        is_theirs = callable(self.function) and not isinstance(self.function, type | Augmentation | KeepsLayout)
+        require(is_theirs, "The argument of KeepsLayout", "a function of your own", self.function)
+
+    def __call__(self, *arguments: Any, **options: Any) -> tf.Tensor:
+        return self.function(*arguments, **options)
 
 
 def _draw(images: tf.Tensor, seed: tf.Tensor, *ranges: tuple[float, float]) -> list[tf.Tensor]:
@@ -133,8 +163,21 @@ def takes_seed(step: Step) -> bool:
     """Whether `step` is stateless when given a seed. An optional `seed`, as in tf.image.random_*, is another kind."""
     if isinstance(step, Augmentation):
         return True
-    seed = inspect.signature(step).parameters.get("seed")
+    seed = inspect.signature(step.function if isinstance(step, KeepsLayout) else step).parameters.get("seed")
     return seed is not None and seed.default is seed.empty
+
+
+def is_followed(step: Step) -> bool:
+    """Whether we know where `step` takes each pixel, so that boxes and masks can follow."""
+    return isinstance(step, Augmentation | KeepsLayout)
+
+
+def apply_to_group(step: Step, group: Group, seed: tf.Tensor) -> Group:
+    """Augments a group's images, and moves whatever boxes and masks it has with them."""
+    group = group | {"image": apply_step(step, group["image"], seed)}
+    if not group.keys() & annotations.ANNOTATIONS:
+        return group
+    return step._follow(group, seed) if isinstance(step, Augmentation) else annotations.stretched(group)
 
 
 def apply_step(step: Step, images: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:

@@ -1,6 +1,6 @@
 """Combining datasets, examples and predictions: the parts of MixMatch (Berthelot and others, 2019)."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -8,6 +8,8 @@ import tensorflow as tf
 from transforms.tfdata.arguments import ArgumentError, is_number, is_whole, require, require_seed
 from transforms.tfdata.augment import Augment, Augmentation, apply_step, steps_of
 from transforms.tfdata.seeds import derive, seed_source, with_seeds
+
+_UNMIXABLE = 'Boxes, masks and text cannot be mixed: load with fields=("image", "label") and one_hot=True.'
 
 
 def merge(datasets: Sequence[tf.data.Dataset], counts: Sequence[int] | None = None) -> tf.data.Dataset:
@@ -65,13 +67,28 @@ def mixup(first: Any, second: Any, alpha: float = 0.5, dominant: bool = True, se
 def _as_pair(pair: Any) -> list[tf.Tensor]:
     if not isinstance(pair, tuple | list) or len(pair) != 2:
         raise ArgumentError(f"mixup takes two (images, labels) pairs or two datasets, not a {type(pair).__name__}.")
+    for part in pair:
+        if not _is_numbers(part):
+            raise ArgumentError(f"mixup takes an array of images and one of labels, and nothing else. {_UNMIXABLE}")
     images, labels = (tf.cast(part, tf.float32) for part in pair)
+    if images.shape.rank in (3, 4) and labels.shape.rank == images.shape.rank - 1:
+        raise ArgumentError(f"mixup got labels of shape {labels.shape} for images of {images.shape}. {_UNMIXABLE}")
     if (images.shape.rank, labels.shape.rank) not in ((3, 1), (4, 2)):
         raise ArgumentError(
             f"mixup needs a vector of labels for each image, and got images of shape {images.shape} with labels of "
             f"shape {labels.shape}. Class ids cannot be mixed: load with one_hot=True."
         )
     return [images, labels]
+
+
+def _is_numbers(part: Any) -> bool:
+    """Whether it is one full array of numbers, and not a nest of fields, ragged boxes or text."""
+    if isinstance(part, Mapping | tf.RaggedTensor):
+        return False
+    try:
+        return bool(tf.convert_to_tensor(part).dtype != tf.string)
+    except (TypeError, ValueError, tf.errors.InvalidArgumentError):
+        return False
 
 
 def _mix(
@@ -118,7 +135,9 @@ def guess_labels(
 ) -> tf.Tensor:
     """The model's probabilities, averaged over `passes` augmentations of a batch and sharpened. No gradient flows."""
     require(is_whole(passes, 1), "passes", "a whole number from 1 up", passes)
+    require(_is_numbers(images), "images", "one array of images, without other fields", type(images))
     steps, images = steps_of(augment), tf.cast(images, tf.float32)
+    moves_pixels = any(isinstance(step, Augmentation) and step.moves_pixels for step in steps)
     next_seed = seed_source("guess", None)
     guesses = []
     for _ in range(passes):
@@ -126,6 +145,11 @@ def guess_labels(
         for step in steps:
             view = step(view) if isinstance(step, Augmentation) else apply_step(step, view, next_seed())
         output = tf.cast(model(view), tf.float32)
+        if moves_pixels and output.shape.rank == 4 and output.shape[1:3] != [1, 1]:
+            raise ArgumentError(
+                f"The model gives a guess for each place, of shape {output.shape}, and augment moves the places, so "
+                "they cannot be averaged. Use an augment that moves no pixel, such as ColorJitter(flip=False)."
+            )
         guesses.append(tf.nn.softmax(output) if from_logits else output)
     stacked = tf.stack(guesses)
     advice = "guess_labels needs a model that gives probabilities. For logits, pass from_logits=True."

@@ -76,6 +76,9 @@ def describe(folder: str, manifest: Manifest) -> Iterator[str]:
             f"Boxes:      {sum(total['objects']):,} kept, {total['empty_boxes']:,} dropped as empty; "
             f"{counted(total['background'], 'background image')}"
         )
+    if embedding := manifest.get("embedding"):
+        yield f"Model:      {printable(embedding['model'])}, with --normalize {embedding['normalize']}"
+        yield f"Images:     {printable(embedding['dataset'])}"
     yield from _accounts(manifest)
     yield from (f"Warning: {warning}" for warning in manifest["warnings"])
     yield f"Files:      {folder}"

@@ -9,7 +9,7 @@ from transforms import storage
 from transforms.core.features import Carried, Feature, Features, by_name, standard_features
 from transforms.dataset.manifest_fields import CHANGES as CHANGES
 from transforms.dataset.manifest_fields import has_every_field
-from transforms.errors import InputError, JobError
+from transforms.errors import InputError, JobError, counted
 
 FORMAT_VERSION = 2  # the newest; a dataset with only the standard features is written as 1
 MANIFEST, LATEST = "manifest.json", "LATEST"
@@ -98,10 +98,18 @@ def is_about_classes(manifest: Manifest) -> bool:
     return bool(manifest["classes"]) or "target" not in manifest["options"]
 
 
+def is_embedding(manifest: Manifest) -> bool:
+    """Whether each record's `image` is a model's features. The manifest's `image` then says what the model saw."""
+    return "embedding" in manifest
+
+
 def describe_image(manifest: Manifest) -> str:
     image = manifest["image"]
     size = f"{image['width']}x{image['height']}" if image["width"] and image["height"] else "varying size"
-    return f"{size}, {'grey' if image['channels'] == 1 else 'colour'}, {image['encoding']}"
+    pixels = f"{size}, {'grey' if image['channels'] == 1 else 'colour'}"
+    if is_embedding(manifest):
+        return f"{counted(features(manifest)['image'].shape[0] or 0, 'feature')} each, from images of {pixels}"
+    return f"{pixels}, {image['encoding']}"
 
 
 def to_json(value: Any) -> bytes:
@@ -164,6 +172,7 @@ def _is_consistent(manifest: Manifest) -> bool:
         and all(name in needed for name in manifest["files"] if _OF_A_SPLIT.fullmatch(name))
         and all(feature.value_list for feature in listed.values())
         and set(standard_features(manifest["image"], 0, False)) <= set(listed)
+        and is_embedding(manifest) == listed["image"].is_list
         and carried(manifest).features(manifest["image"]).items() <= listed.items()
         and (changes is None or set(manifest["classes"]) <= set(changes["classes"]))
     )

@@ -57,6 +57,7 @@ _FIELDS = {
 _OPTIONAL_FIELDS = {
     "features": [{"name": str, "type": str, "shape": [int | None], "encoding": str | None}],
     "extra_files": _ByName(_FILE),
+    "embedding": {"dataset": str, "model": str, "model_sha256": str, "normalize": str},
 }
 _OPTIONAL_OPTIONS = {"columns": _ByName(str), "target": [str]}
 

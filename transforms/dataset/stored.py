@@ -2,15 +2,29 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
-from typing import Any, cast
+from collections import deque
+from collections.abc import Iterable, Iterator
+from typing import Any, BinaryIO, cast
 
 from transforms import storage
 from transforms.dataset import manifest as manifests
+from transforms.dataset import records
 from transforms.dataset.manifest import Manifest
 from transforms.errors import JobError, MissingFileError
 
 _MEND = "Restore it from a copy, or run the dataset's build again."
+_CHUNK_BYTES = 1 << 20
+
+
+class HashingReader:
+    """A stream that keeps the SHA-256 of what has been read from it."""
+
+    def __init__(self, stream: BinaryIO) -> None:
+        self._stream, self.digest = stream, hashlib.sha256()
+
+    def read(self, size: int) -> bytes:
+        self.digest.update(data := self._stream.read(size))
+        return data
 
 
 def read_file(folder: str, manifest: Manifest, name: str) -> bytes:
@@ -25,9 +39,34 @@ def read_listed(path: str, entry: dict[str, Any] | None) -> bytes:
     data = storage.read_if_present(path)
     if data is None:
         raise MissingFileError(f"{path} is missing. {_MEND}")
-    if hashlib.sha256(data).hexdigest() != entry["sha256"]:
-        raise JobError(f"{path} is damaged: it does not have the manifest's SHA-256. {_MEND}")
+    _require_digest(path, hashlib.sha256(data).hexdigest(), entry)
     return data
+
+
+def checked_chunks(path: str, entry: dict[str, Any]) -> Iterator[bytes]:
+    """Streams a file of any size. If it lacks its entry's SHA-256, the error comes after the last chunk."""
+    with storage.open_read(path) as file:
+        stream = HashingReader(file)
+        yield from iter(lambda: stream.read(_CHUNK_BYTES), b"")
+    _require_digest(path, stream.digest.hexdigest(), entry)
+
+
+def require_whole(path: str, entry: dict[str, Any]) -> None:
+    deque(checked_chunks(path, entry), maxlen=0)
+
+
+def checked_records(folder: str, shard: dict[str, Any]) -> Iterator[bytes]:
+    """Works like `checked_chunks` for the records of a shard, each of which is also checked by its CRC."""
+    path = storage.join(folder, shard["path"])
+    with storage.open_read(path) as file:
+        stream = HashingReader(file)
+        yield from records.read_records(cast(BinaryIO, stream), path)
+    _require_digest(path, stream.digest.hexdigest(), shard)
+
+
+def _require_digest(path: str, digest: str, entry: dict[str, Any]) -> None:
+    if digest != entry["sha256"]:
+        raise JobError(f"{path} is damaged: it does not have the manifest's SHA-256. {_MEND}")
 
 
 def read_stats(folder: str, manifest: Manifest) -> dict[str, Any]:

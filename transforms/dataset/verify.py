@@ -1,6 +1,5 @@
 """Checking a dataset's files against its manifest and against each other."""
 
-import hashlib
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, BinaryIO, NamedTuple, cast
@@ -15,7 +14,7 @@ from transforms.dataset import index, records
 from transforms.dataset import manifest as manifests
 from transforms.dataset.carried_totals import CarriedTotals
 from transforms.dataset.reader import Dataset
-from transforms.dataset.stored import is_whole, read_file, read_stats
+from transforms.dataset.stored import HashingReader, is_whole, read_file, read_stats
 from transforms.dataset.verify_carried import count_annotations
 from transforms.errors import JobError
 from transforms.storage.base import stored_gzipped
@@ -27,15 +26,6 @@ class _ShardResult(NamedTuple):
     problems: list[str]
     frequencies: np.ndarray  # as binary_freq.npy has them
     carried: CarriedTotals | None = None  # of a shard without problems
-
-
-class _HashingReader:
-    def __init__(self, stream: BinaryIO) -> None:
-        self._stream, self.digest = stream, hashlib.sha256()
-
-    def read(self, size: int) -> bytes:
-        self.digest.update(data := self._stream.read(size))
-        return data
 
 
 def find_problems(dataset: Dataset) -> list[str]:
@@ -87,17 +77,21 @@ def _check_shard(dataset: Dataset, shard: dict[str, Any], damaged: set[str]) -> 
     if problem := _size_problem(path, shard["bytes"]):
         return _ShardResult([problem], frequencies)
     features, carried, totals = manifests.features(manifest), manifests.carried(manifest), CarriedTotals()
-    indexed = ["key", "height", "width", *(feature.name for feature in index.added_features(features))]
+    added = [feature.name for feature in index.added_features(features) if feature.name != "image"]
+    indexed = ["key", "height", "width", *added]
     found: list[dict[str, Any]] = []  # what the index should say of each record, by column
     try:
         with storage.open_read(path) as file:
-            stream, parse, offset = _HashingReader(file), records.parser(features), 0
+            stream, parse, offset = HashingReader(file), records.parser(features), 0
             for record in records.read_records(cast(BinaryIO, stream), path):
                 stored = parse(record)
                 if carried.is_annotated:
                     count_annotations(stored, carried, totals, f"{path}: record {len(found) + 1}")
                 length = records.HEADER_BYTES + len(record) + records.FOOTER_BYTES
-                place = {"offset": offset, "length": length, "image_crc32c": records.crc(stored["image"])}
+                image = np.array(stored["image"], "<f4").tobytes() if features["image"].is_list else stored["image"]
+                if features["image"].is_list and (len(stored["image"]),) != features["image"].shape:
+                    raise JobError(f"{path}: record {len(found) + 1} does not have the manifest's number of features.")
+                place = {"offset": offset, "length": length, "image_crc32c": records.crc(image)}
                 found.append({name: stored[name] for name in indexed} | place)
                 offset += length
     except JobError as error:
@@ -157,6 +151,8 @@ def _check_totals(dataset: Dataset, counted: dict[str | None, np.ndarray]) -> It
     counts, size = manifest["counts"], manifest["options"]["shard_size"]
     sizes = {name: [shard["examples"] for shard in split["shards"]] for name, split in manifest["splits"].items()}
     standard = standard_features(manifest["image"], len(manifest["classes"]), manifest["multi_label"])
+    if manifests.is_embedding(manifest):
+        del standard["image"]
     claims = {
         "features": standard.items() <= manifests.features(manifest).items(),
         "classes": manifest["classes"] == stats["classes"],

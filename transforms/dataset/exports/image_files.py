@@ -29,6 +29,11 @@ def export(dataset: Dataset, folder: str, limit: int | None) -> int:
 
     If examples carry more than a class, the images go into a folder of their own, and the rest lies beside it.
     """
+    if manifests.is_embedding(dataset.manifest):
+        raise InputError(
+            f"{dataset.folder} holds a model's features, not images. "
+            f"Export from {dataset.manifest['embedding']['dataset']}, where they came from."
+        )
     if (
         "://" in folder
         or os.path.isfile(folder)

@@ -8,7 +8,7 @@ from transforms.dataset.report.classes import classes_section, together_section
 from transforms.dataset.report.extras import MOST_CLASSES as MOST_CLASSES
 from transforms.dataset.report.extras import Extras as Extras
 from transforms.dataset.report.left_out import duplicates_section, rejects_section
-from transforms.dataset.report.overview import changes_section, overview_section, sizes_section
+from transforms.dataset.report.overview import changes_section, embedding_section, overview_section, sizes_section
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _STYLE = """
@@ -28,24 +28,38 @@ mark{color:#000;font-size:13px;padding:0 3px}
 span mark{position:absolute;z-index:1;font-size:11px;line-height:1.2;white-space:pre}
 .histogram{display:flex;align-items:end;gap:1px;width:22em;height:40px}.histogram i{flex:1;border-radius:0}
 """
+_HEAD = (
+    "<!doctype html><html lang=en><meta charset=utf-8><title>Dataset report</title>",
+    '<meta name=viewport content="width=device-width"><link rel=icon href="data:,">',
+    f'<meta http-equiv=Content-Security-Policy content="{_POLICY}">',
+    f"<style>{_STYLE}</style>",
+)
 
 
 def render(manifest: manifests.Manifest, stats: dict[str, Any], extras: Extras) -> bytes:
     carried = manifests.carried(manifest)
     sections = [
-        "<!doctype html><html lang=en><meta charset=utf-8><title>Dataset report</title>",
-        '<meta name=viewport content="width=device-width"><link rel=icon href="data:,">',
-        f'<meta http-equiv=Content-Security-Policy content="{_POLICY}">',
-        f"<style>{_STYLE}</style>",
+        *_HEAD,
         *overview_section(manifest, stats),
         *changes_section(manifest["changes"]),
         *gallery_section(carried, manifest["classes"], extras),
-        *(classes_section(stats, extras) if manifests.is_about_classes(manifest) else ()),
+        *(classes_section(stats, extras.sheets) if manifests.is_about_classes(manifest) else ()),
         *boxes_section(stats, extras),
         *cells_section(carried, extras),
         *together_section(manifest["classes"], extras.together),
         *sizes_section(extras),
         *rejects_section(manifest, extras),
         *duplicates_section(manifest, extras),
+    ]
+    return "\n".join(sections).encode()
+
+
+def render_embedding(manifest: manifests.Manifest, stats: dict[str, Any]) -> bytes:
+    """The report of a model's features, which has no pictures."""
+    sections = [
+        *_HEAD,
+        *overview_section(manifest, stats),
+        *embedding_section(manifest["embedding"]),
+        *(classes_section(stats, {}) if manifests.is_about_classes(manifest) else ()),
     ]
     return "\n".join(sections).encode()

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from transforms.dataset import manifest as manifests
-from transforms.dataset.report.extras import MOST_CLASSES, Extras
+from transforms.dataset.report.extras import MOST_CLASSES
 from transforms.dataset.report.markup import Html, bar, escaped, note, picture, table
 
 _MOST_SPLITS = 6
 _FEW_CLASSES = 20  # among more, the rarest and the commonest are named
 
 
-def classes_section(stats: dict[str, Any], extras: Extras) -> Iterator[str]:
+def classes_section(stats: dict[str, Any], sheets: dict[int, bytes]) -> Iterator[str]:
     names, total = stats["classes"], stats["total"]
     labelled = {name: split["frequencies"] for name, split in stats["splits"].items() if split["labelled"]}
     columns = dict(list(labelled.items())[:_MOST_SPLITS])
@@ -25,17 +25,17 @@ def classes_section(stats: dict[str, Any], extras: Extras) -> Iterator[str]:
             *(bar(counts[number], most[split]) for split, counts in columns.items()),
             Html(f"<u>{total['frequencies'][number] / (total['labelled'] or 1):.1%}</u>"),
             *(bar(counts[number], most_annotated[kind]) for kind, counts in annotated.items()),
-            picture(extras.sheets.get(number)),
+            picture(sheets.get(number)),
         ]
         for number, name in enumerate(names[:MOST_CLASSES])
     ]
-    if -1 in extras.sheets:
+    if -1 in sheets:
         rows.append(
             [
                 "",
                 Html("<small>no class shown</small>"),
                 *[""] * (len(columns) + len(annotated) + 1),
-                picture(extras.sheets[-1]),
+                picture(sheets[-1]),
             ]
         )
     yield "<h2>Class balance</h2>"
@@ -45,7 +45,8 @@ def classes_section(stats: dict[str, Any], extras: Extras) -> Iterator[str]:
         ranked = sorted(zip(total["frequencies"], names, strict=True))
         for title, some in (("Rarest", ranked[:5]), ("Commonest", ranked[:-6:-1])):
             yield f"<p>{title}: {', '.join(f'{escaped(name)} ({count:,})' for count, name in some)}</p>"
-    yield f"<div class=long>{table(['id', 'class', *columns, 'of all', *annotated, 'stored images'], rows)}</div>"
+    heading = ["id", "class", *columns, "of all", *annotated, "stored images" if sheets else ""]
+    yield f"<div class=long>{table(heading, rows)}</div>"
     if len(names) > MOST_CLASSES or len(labelled) > _MOST_SPLITS:
         yield note(f"The other classes and splits are in {manifests.STATS}.")
 

@@ -34,6 +34,12 @@ def overview_section(manifest: manifests.Manifest, stats: dict[str, Any]) -> Ite
     )
 
 
+def embedding_section(embedding: dict[str, str]) -> Iterator[str]:
+    yield "<h2>Features</h2>"
+    yield table(["model", "SHA-256", "input scaling"], [[embedding[n] for n in ("model", "model_sha256", "normalize")]])
+    yield note(f"The images, and their own report, are in {escaped(embedding['dataset'])}.")
+
+
 def changes_section(changes: dict[str, Any] | None) -> Iterator[str]:
     if changes:
         yield f"<h2>Changes since {escaped(changes['since'])}</h2>"

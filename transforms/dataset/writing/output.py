@@ -9,11 +9,11 @@ from transforms import storage
 from transforms.dataset import manifest as manifests
 from transforms.dataset.manifest import LATEST, MANIFEST, Manifest
 from transforms.dataset.writing.claim import CLAIM, WORK, Claim, read_claim
-from transforms.errors import InputError, some
+from transforms.errors import InputError, JobError, some
 
 # Lists the job's files in a folder while no manifest does. A name alone proves nothing: other tools write shards too.
 LEDGER = "_unfinished.json"
-_WORK_FILE = re.compile(rf"{WORK}/([0-9a-f]{{32}}\.(pack|tmp|tar)|rejected\.jsonl|v[0-9]+\.damaged)")
+_WORK_FILE = re.compile(rf"{WORK}/([0-9a-f]{{32}}\.(pack|tmp|tar|done)|rejected\.jsonl|v[0-9]+\.damaged)")
 _LITTER = re.compile(r"(.*/)?(\.DS_Store|\._[^/]*|Thumbs\.db|desktop\.ini|\.gitkeep|\.gitignore|\.nfs\w+)|lost\+found/")
 
 
@@ -121,7 +121,22 @@ def _damaged(manifest: Manifest | None, sizes: dict[str, int]) -> list[str]:
 
 
 def is_complete(folder: str, manifest: Manifest) -> bool:
-    return not _damaged(manifest, _sizes(folder))
+    return not incomplete_files(folder, manifest)
+
+
+def incomplete_files(folder: str, manifest: Manifest) -> list[str]:
+    """The manifest's files that are missing or of the wrong size."""
+    return _damaged(manifest, _sizes(folder))
+
+
+def write_manifest(claim: Claim, manifest: Manifest) -> None:
+    """Adds the checksum and publishes the dataset, if all its files are there and the claim still holds."""
+    manifest["checksum"] = manifests.checksum(manifest)
+    if not is_complete(claim.folder, manifest):
+        raise JobError(f"Files in {claim.folder} changed during the build. Run the same command again.")
+    claim.check()
+    if not storage.write(storage.join(claim.folder, MANIFEST), manifests.to_json(manifest), claim.work, storage.ABSENT):
+        raise JobError(f"Another build has just published {claim.folder}. Run the same command again.")
 
 
 def _made_by_builds(folder: str, manifest: Manifest | None, has_ledger: bool) -> set[str]:

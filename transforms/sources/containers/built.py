@@ -33,6 +33,11 @@ def open_folder(request: Request, name: str) -> RecordSource:
     file = request.find(f"{folder}/{manifestlib.MANIFEST}"[len(request.root) :].lstrip("/"))
     if file is None:
         raise changed(folder)
+    if manifestlib.is_embedding(manifest):
+        raise InputError(
+            f"{folder} holds a model's features, not images. "
+            f"Build from {manifest['embedding']['dataset']}, where they came from."
+        )
     encoding = manifest["image"]["encoding"]
     if encoding == "float32":
         raise InputError(

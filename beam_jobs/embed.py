@@ -1,0 +1,35 @@
+"""A Keras model's features of a dataset's images, stored as a dataset of the same shards."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from beam_jobs.runners import choose
+from beam_jobs.runners.remote import workers_need
+from transforms.config.embed import EmbedConfig
+from transforms.dataset.manifest import Manifest, find_dataset
+from transforms.dataset.writing.lock import exclusive
+from transforms.embed_images import EmbedImages
+from transforms.embedding.plan import Request, look_at_output, try_model
+
+__all__ = ["EmbedConfig", "EmbedResult", "embed"]
+
+
+@dataclass(frozen=True)
+class EmbedResult:
+    folder: str
+    manifest: Manifest
+    changed: bool  # False if the features were already up to date
+
+
+def embed(config: EmbedConfig, beam_args: Sequence[str] = ()) -> EmbedResult | None:
+    """Runs the job. `beam_args` are Beam's own flags. Returns None only if they ask not to wait for a cloud job."""
+    runner = choose.choose_runner(beam_args, config)
+    request = Request.of(config)
+    with exclusive(config.output):
+        before, is_up_to_date = look_at_output(request)
+        if not is_up_to_date:
+            stage = EmbedImages(request, try_model(request), replaces=before is not None)
+            with workers_need("tensorflow", "keras"):
+                if not runner.run(lambda pipeline: pipeline | stage):
+                    return None
+        return EmbedResult(*find_dataset(config.output), changed=not is_up_to_date)

@@ -2,12 +2,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 TOFU ?= .tofu
+TORCH := .torch
 
 CLUSTER := .cluster
 # Both engines listen on every interface and have no flag against it, so they get a network with loopback alone.
 LOOPBACK_ONLY ?= unshare --user --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' --
 
-.PHONY: setup demo test test-cluster lint terraform
+.PHONY: setup demo test test-torch test-cluster lint terraform
 
 setup: $(READY)
 
@@ -21,7 +22,19 @@ demo: $(READY)
 	$(BIN)/imageshards demo --output out/demo --overwrite
 
 test: $(READY)
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --quiet --ignore tests/cluster
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --quiet --ignore tests/cluster --ignore tests/torch
+
+test-torch: $(TORCH)/ready
+	$(TORCH)/bin/python -m pytest --quiet --confcutdir tests/torch tests/torch
+
+# An environment without TensorFlow, as a PyTorch user has. conda-forge's PyTorch comes without the GPU libraries.
+$(TORCH)/ready: pyproject.toml constraints.txt | $(TORCH)/bin/python
+	$(TORCH)/bin/python -m pip install --quiet --constraint constraints.txt --editable . pytest grain==0.2.18
+	touch $@
+
+$(TORCH)/bin/python:
+	@command -v micromamba >/dev/null || { echo "micromamba is not on PATH. It is needed to install PyTorch." >&2; exit 1; }
+	micromamba create -y -q -p $(abspath $(TORCH)) -c conda-forge python=3.11 pip pytorch-cpu=2.13
 
 test-cluster: $(READY) $(CLUSTER)/flink/flink-job-server.jar $(CLUSTER)/prism
 	$(LOOPBACK_ONLY) $(BIN)/python -m pytest --quiet tests/cluster

@@ -16,6 +16,7 @@ from transforms.core.features import Feature
 from transforms.dataset import manifest as manifests
 from transforms.dataset.records import frame
 from transforms.errors import InputError
+from transforms.tfdata import reading
 
 FIXTURE = ROOT / "tests/fixtures/format-2/v0001"
 RESIZE = tfdata.KeepsLayout(lambda image: tf.image.resize(image, [64, 64]))
@@ -43,17 +44,21 @@ def test_any_nest_of_fields_from_splits_in_the_order_given():
     assert [[target] for _, target in tfdata.load(FIXTURE)] == [record["target"] for record in stored("train")]
 
 
-def test_shuffled_splits_are_mixed_beyond_the_buffer(monkeypatch):
-    monkeypatch.setattr(sys.modules["transforms.tfdata.reading"], "SHUFFLE_RECORDS", 2)
+def test_shuffled_splits_are_mixed_by_size_beyond_the_buffer(tmp_path, monkeypatch):
+    monkeypatch.setattr(reading, "SHUFFLE_RECORDS", 2)
+    splits = []
+    for name, numbers in {"small": range(200), "large": range(200, 800)}.items():
+        size = (tmp_path / name).write_bytes(b"".join(itertools.chain(*(frame(b"%d" % n) for n in numbers))))
+        splits.append([{"path": name, "examples": len(numbers), "bytes": size}])
 
-    def epochs(seed, count=5):
-        keys = tfdata.load(FIXTURE, ("train", "test"), 7, shuffle=True, seed=seed, repeat=True, fields="key")
-        return [epoch.tolist() for epoch in keys.take(count).as_numpy_iterator()]
+    def epochs(seed):
+        dataset = reading.read_records(str(tmp_path), splits, shuffle=True, seed=seed, billed=False).batch(1000)
+        return [list(map(int, epoch)) for epoch in dataset.repeat(2).as_numpy_iterator()]
 
-    got, tested = epochs(0, 150), {record["key"][0] for record in stored("test")}
-    assert all(sorted(epoch) == sorted(record["key"][0] for record in stored("train", "test")) for epoch in got)
-    assert np.mean([epoch[0] in tested for epoch in got]) == pytest.approx(2 / 7, abs=0.1)
-    assert got[:5] == epochs(0) != epochs(1)
+    first, second = epochs(0)
+    assert first != second and sorted(first) == sorted(second) == list(range(800))
+    assert np.mean(np.array(first[:200]) < 200) == pytest.approx(0.25, abs=0.1)
+    assert [first, second] == epochs(0) != epochs(1)
 
 
 def test_boxes_batch_padded_or_ragged():

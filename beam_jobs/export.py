@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from beam_jobs.runners import choose
+from beam_jobs.runners.remote import workers_need
 from transforms import storage
 from transforms.config.export import ExportConfig
 from transforms.dataset import open_dataset
@@ -40,8 +41,9 @@ def export(config: ExportConfig, beam_args: Sequence[str] = ()) -> ExportResult 
         changed = not before.is_finished(request.contents.fingerprint)
         # Copying is cheaper than decoding, by the byte, and each record has a cost of its own.
         work = sum(shard["bytes"] // 4 + shard["examples"] * 200 for shard in shards(dataset.manifest))
-        if not runner.run(lambda pipeline: pipeline | ExportDataset(request), work_bytes=work if changed else 0):
-            return None
+        with workers_need(*(["array_record"] if config.format == "array_record" else [])):
+            if not runner.run(lambda pipeline: pipeline | ExportDataset(request), work_bytes=work if changed else 0):
+                return None
         marker = folder.read_listing(config.output, folder.MARKER)
     if not marker or marker["fingerprint"] != request.contents.fingerprint:
         raise JobError(f"The job has ended, but {config.output} does not hold its export. Run the same command again.")

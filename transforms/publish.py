@@ -64,13 +64,7 @@ def publish(
             manifest["files"] = written | manifest["files"]
             if checked.plan.last:
                 manifest["extra_files"] = _write_history(checked, changed, memory_files)
-            manifest["checksum"] = manifests.checksum(manifest)
-            if not output.is_complete(claim.folder, manifest):
-                raise JobError(f"Files in {claim.folder} changed during the build. Run the same command again.")
-            claim.check()
-            path = storage.join(claim.folder, manifests.MANIFEST)
-            if not storage.write(path, to_json(manifest), claim.work, storage.ABSENT):
-                raise JobError(f"Another build has just published {claim.folder}. Run the same command again.")
+            output.write_manifest(claim, manifest)
     output.finish(claim, checked.plan.output.keep_versions)
     return claim.folder
 

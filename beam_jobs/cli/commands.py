@@ -53,7 +53,9 @@ def make_parser() -> tuple[argparse.ArgumentParser, set[str]]:
     for reading in (verify, inspect):
         reading.add_argument("dataset", metavar="DIR", help=DATASET_HELP)
         reading.add_argument("--billing_project", metavar="TEXT", help=BILLING_HELP)
-    inspect.add_argument("--export", metavar="DIR", help="A new or empty folder to write the images and their annotations into.")
+    inspect.add_argument(
+        "--export", metavar="DIR", help="A new or empty folder to write the images and their annotations into."
+    )
     inspect.add_argument("--limit", metavar="N", help="Export at most this many images.")
     demo = command("demo", _demo, "Draw a sample image set and build it. Needs no data and no network.", beam=True)
     flags.add_options(demo, BuildConfig, skip=["input"])
@@ -113,8 +115,11 @@ def _embed(given: argparse.Namespace, beam_args: list[str], importing: AbstractC
     config, beam_args = flags.make_config(EmbedConfig, given, beam_args)
     with importing:
         from beam_jobs.cli import summary
+        from beam_jobs.cli.progress import Display
         from beam_jobs.embed import embed
-    if result := embed(config, beam_args):
+    with Display():
+        result = embed(config, beam_args)
+    if result:
         print("Embedded:" if result.changed else "Already up to date:", end=" ")
         _print(summary.describe(result.folder, result.manifest))
 

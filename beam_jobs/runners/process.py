@@ -27,6 +27,7 @@ def tuned() -> Iterator[None]:
             ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 16 << 20)
             ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 32 << 20)
     if not os.environ.get("IMAGESHARDS_DEBUG"):
+        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
         logging.disable(logging.CRITICAL)
         warnings.simplefilter("ignore")
         os.environ["PYTHONWARNINGS"] = "ignore"  # the pool's clean-up process warns when this one is killed

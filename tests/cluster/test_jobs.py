@@ -2,7 +2,16 @@
 
 import pytest
 
-from tests import worker_annotations, worker_archives, worker_cases, worker_inputs, worker_selecting, worker_transform
+from tests import (
+    worker_annotations,
+    worker_archives,
+    worker_cases,
+    worker_embedding,
+    worker_exports,
+    worker_inputs,
+    worker_selecting,
+    worker_transform,
+)
 from tests.worker_cases import SMALL, upload_pets
 
 JOB = ["build", "--input=gs://bucket/in", "--output=gs://bucket/out", *SMALL]
@@ -18,6 +27,8 @@ JOB = ["build", "--input=gs://bucket/in", "--output=gs://bucket/out", *SMALL]
         worker_selecting.a_selection,
         worker_annotations.boxes_and_masks,
         worker_transform.a_transform,
+        worker_exports.an_export,
+        worker_embedding.features_of_a_model,
     ],
 )
 def test_a_job_gives_the_local_result(case, run, gcs, command, tmp_path):

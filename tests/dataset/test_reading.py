@@ -128,8 +128,8 @@ def test_clear_errors(out, tmp_path):
         put(shard, damaged)
         with pytest.raises(JobError, match=f"{shard.name}.*{words}"):
             list(open_dataset(out).examples())
-    put(out / "manifest.json", json.dumps({"format_version": 2}))
-    with pytest.raises(InputError, match=r"format version 2.*Upgrade"):
+    put(out / "manifest.json", json.dumps({"format_version": 99}))
+    with pytest.raises(InputError, match=r"format version 99.*Upgrade"):
         open_dataset(out)
     with pytest.raises(InputError, match="not a finished dataset"):
         open_dataset(tmp_path)

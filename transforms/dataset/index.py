@@ -40,7 +40,7 @@ EARLIER = rowlib.PACKED.append(pa.field("label_hash", pa.uint64()))
 
 def added_features(features: Features) -> list[Feature]:
     """The features that add a column to the index: all but pixels, and what the index or the manifest has anyway."""
-    known = ("key", "height", "width", "channels")
+    known = ("image", "key", "height", "width", "channels")
     return [feature for name, feature in features.items() if not feature.encoding and name not in known]
 
 

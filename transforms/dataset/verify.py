@@ -77,7 +77,7 @@ def _check_shard(dataset: Dataset, shard: dict[str, Any], damaged: set[str]) -> 
     if problem := _size_problem(path, shard["bytes"]):
         return _ShardResult([problem], frequencies)
     features, carried, totals = manifests.features(manifest), manifests.carried(manifest), CarriedTotals()
-    added = [feature.name for feature in index.added_features(features) if feature.name != "image"]
+    added = [feature.name for feature in index.added_features(features)]
     indexed = ["key", "height", "width", *added]
     found: list[dict[str, Any]] = []  # what the index should say of each record, by column
     try:

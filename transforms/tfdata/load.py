@@ -30,7 +30,6 @@ from transforms.tfdata.augment import (
     takes_seed,
 )
 from transforms.tfdata.parsing import is_ragged, parser
-from transforms.tfdata.parsing import parsing_spec as parsing_spec
 from transforms.tfdata.reading import SHUFFLE_RECORDS as SHUFFLE_RECORDS
 from transforms.tfdata.reading import read_records
 from transforms.tfdata.scaling import NORMALIZE_MODES as NORMALIZE_MODES

@@ -14,7 +14,7 @@ from transforms.errors import InputError, JobError, some
 # Lists the job's files in a folder while no manifest does. A name alone proves nothing: other tools write shards too.
 LEDGER = "_unfinished.json"
 _WORK_FILE = re.compile(rf"{WORK}/([0-9a-f]{{32}}\.(pack|tmp|tar|done)|rejected\.jsonl|v[0-9]+\.damaged)")
-_LITTER = re.compile(r"(.*/)?(\.DS_Store|\._[^/]*|Thumbs\.db|desktop\.ini|\.gitkeep|\.gitignore|\.nfs\w+)|lost\+found/")
+LITTER = re.compile(r"(.*/)?(\.DS_Store|\._[^/]*|Thumbs\.db|desktop\.ini|\.gitkeep|\.gitignore|\.nfs\w+)|lost\+found/")
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ def _look_at_versions(root: str, top: list[str]) -> Output:
     last, version = manifests.version_name(newest), manifests.version_name(max(newest, lost) + 1)
     folder = storage.join(root, version)
     ours = {LATEST, f"{WORK}/", *(f"{manifests.version_name(number)}/" for number in numbers)}
-    foreign = [name for name in top if name not in ours and not _LITTER.fullmatch(name)]
+    foreign = [name for name in top if name not in ours and not LITTER.fullmatch(name)]
     foreign += [f"{version}/{name}" for name in _foreign(folder, _sizes(folder), None)] if f"{version}/" in top else []
     damaged = _damaged(manifest, sizes)
     if manifest and f"{WORK}/" in top and (noted := storage.read_if_present(_damage_note(root, last))):
@@ -151,7 +151,7 @@ def _made_by_builds(folder: str, manifest: Manifest | None, has_ledger: bool) ->
 def _foreign(folder: str, names: Iterable[str], manifest: Manifest | None) -> list[str]:
     ours = _made_by_builds(folder, manifest, LEDGER in names) | {MANIFEST, LEDGER, CLAIM}
     return [
-        name for name in names if name not in ours and not _WORK_FILE.fullmatch(name) and not _LITTER.fullmatch(name)
+        name for name in names if name not in ours and not _WORK_FILE.fullmatch(name) and not LITTER.fullmatch(name)
     ]
 
 

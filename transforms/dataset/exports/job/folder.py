@@ -14,7 +14,7 @@ from transforms.dataset.exports.job.names import faults, folders_of
 from transforms.dataset.exports.job.request import Request
 from transforms.dataset.manifest import to_json
 from transforms.dataset.writing.claim import CLAIM, WORK, Claim
-from transforms.dataset.writing.output import _LITTER
+from transforms.dataset.writing.output import LITTER
 from transforms.errors import InputError, JobError, some
 
 MARKER, LEDGER = ".export.json", f"{WORK}/export.json"
@@ -85,7 +85,7 @@ def look(request: Request, refuse_foreign: bool = True) -> Found:
         assert isinstance(entry, storage.Entry)  # a scan without a budget gives no tasks
         if entry.name in ours or _WORK_FILE.fullmatch(entry.name):
             entries[entry.name] = entry
-        elif refuse_foreign and (entry.name in planned or not _LITTER.fullmatch(entry.name)):
+        elif refuse_foreign and (entry.name in planned or not LITTER.fullmatch(entry.name)):
             foreign.append(entry.name)
             if len(foreign) == _MOST_FOREIGN:
                 break

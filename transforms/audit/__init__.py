@@ -1,0 +1,1 @@
+"""Finds near duplicates and flawed images, and decides what becomes of them."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from transforms.config.carried import parse_columns, require_once
 from transforms.config.fields import BILLING_HELP, Names, Pairs, apply_billing, option, parse_fields, paths
-from transforms.config.parts import Limits, SplitOptions
+from transforms.config.parts import AUDIT_KINDS, AuditOptions, Limits, SplitOptions
 from transforms.core import values
 from transforms.core.features import Carried
 from transforms.core.values import MOST_SPLITS
@@ -101,6 +101,8 @@ class BuildConfig:
     split_map: Pairs | None = option("Renames or merges the source's splits, as in extra=train.")
     hide_labels: Names | None = option("Splits whose labels are written as -1.")
     duplicates: str = option("What to do with byte-identical images. Default: keep.", "keep", choices=("keep", "drop"))
+    audit: bool = option("Find near duplicates, which then share a generated split, and flawed images.", False)
+    drop: Names | None = option(f"Audit, and leave out these kinds: {', '.join(AUDIT_KINDS)}.")
     seed: int = option("Fixes order and splits. Default: 0.", _Unstated(0), whole=(0,))
     max_rejected: int | str = option("A percentage or a count. Past it the job fails. Default: 5%.", "5%")
     max_pixels: int = option("Larger images are rejected undecoded. Default: 250000000.", 250_000_000, whole=(1,))
@@ -118,7 +120,12 @@ class BuildConfig:
             object.__setattr__(self, "seed", _Unstated(0))
         apply_billing(self)
         # These are parsed now, so that a bad value fails now.
-        _ = self.limits, self.splitting, PixelOptions(**self.given(["size", "background", "pixel_range"]))
+        _ = (
+            self.limits,
+            self.splitting,
+            self.auditing,
+            PixelOptions(**self.given(["size", "background", "pixel_range"])),
+        )
         if not self.labels:
             # Containers take --label_columns too, so it is refused only once the input is known.
             allowed = ("label_columns", "group_column") if self.group_column == NONE else ("label_columns",)
@@ -189,6 +196,11 @@ class BuildConfig:
         targets = values.names(self.target or "")
         require_once("target", targets)
         return Carried(parse_columns(self.columns or ""), targets, bool(self.boxes), bool(self.masks))
+
+    @cached_property
+    def auditing(self) -> AuditOptions | None:
+        asked = [values.choice("drop", kind, AUDIT_KINDS) for kind in values.names(self.drop or "")]
+        return AuditOptions(tuple(kind for kind in AUDIT_KINDS if kind in asked)) if self.audit or asked else None
 
     @cached_property
     def limits(self) -> Limits:

@@ -4,6 +4,14 @@ from dataclasses import dataclass
 
 from transforms.core.values import Limit, Share
 
+NEAR_DUPLICATES = "near_duplicates"
+AUDIT_KINDS = (NEAR_DUPLICATES, "blank", "blurry", "dark", "bright", "tiny")
+
+
+@dataclass(frozen=True)
+class AuditOptions:
+    drop: tuple[str, ...]  # the kinds that are left out, in the order of AUDIT_KINDS
+
 
 @dataclass(frozen=True)
 class SplitOptions:

@@ -34,6 +34,8 @@ LISTED = pa.schema(
 MEASURED = pa.schema(  # the columns that `images.measures` fills
     [
         ("pixel_sums", pa.list_(pa.int64())),  # images.sums.FIGURES, each for every channel
+        ("fingerprint", pa.binary()),  # this and the next only with --audit
+        ("quality", pa.list_(pa.float32())),
     ]
 )
 DECODED = pa.schema(

@@ -27,6 +27,8 @@ _COLUMNS = {
     "orientation": "orientation",
     "enlarged": "enlarged",
     "pixel_sums": "pixel_sums",
+    "audit_fingerprint": "fingerprint",
+    "audit_scores": "quality",
     "pixel_notes": "pixel_notes",
     "source_low": "source_low",
     "source_high": "source_high",

@@ -19,7 +19,7 @@ TFDS_FILES = ("dataset_info.json", "features.json", "label.labels.txt")
 SIDE_FILES = ("binary_freq.npy", STATS, REJECTED, DUPLICATES, LEFT_OUT, REPORT, *TFDS_FILES)
 
 # These are hashed under `extra_files`, because the first readers of format 1 refuse any other name in `files`.
-CHANGE_LIST = "changes.jsonl"
+CHANGE_LIST, AUDIT = "changes.jsonl", "audit.jsonl"
 _MEMORY = re.compile(r"split_memory-[0-9]{5,}\.parquet")
 
 _SHARD = r"[\w-]+-[0-9]{5,}-of-[0-9]{5,}"
@@ -53,7 +53,7 @@ def is_memory_file(name: str) -> bool:
 
 def is_dataset_file(name: str) -> bool:
     """Whatever a manifest lists, no other name is ever opened or deleted."""
-    return name in (*SIDE_FILES, CHANGE_LIST) or is_memory_file(name) or bool(_OF_A_SPLIT.fullmatch(name))
+    return name in (*SIDE_FILES, CHANGE_LIST, AUDIT) or is_memory_file(name) or bool(_OF_A_SPLIT.fullmatch(name))
 
 
 def version_name(number: int) -> str:

@@ -16,11 +16,13 @@ class Recipe:
     image_feature: str | None
     pixels: PixelOptions
     annotated: bool = False  # each row needs its orientation, which older versions did not keep
+    audited: bool = False  # each row needs a fingerprint and its scores
 
     def recorded(self) -> dict[str, Any]:
         """Returns the recipe as it stands among a manifest's options."""
         options = {"input": self.input, **self.pixels.recorded(), "image_feature": self.image_feature}
         options |= {"annotated": True} if self.annotated else {}
+        options |= {"audit": True} if self.audited else {}
         return dict(json.loads(json.dumps(options)))
 
     def made(self, manifest_options: Mapping[str, Any]) -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 
 from transforms.config.build import NONE, OPTIONAL_ROW_OPTIONS, ROW_OPTIONS, BuildConfig
-from transforms.config.parts import Limits, OutputOptions, ShardOptions, SplitOptions
+from transforms.config.parts import AuditOptions, Limits, OutputOptions, ShardOptions, SplitOptions
 from transforms.core import rows as rowlib
 from transforms.core import values
 from transforms.core.features import Carried, Features, standard_features
@@ -40,6 +40,7 @@ class DatasetSpec:
     listing: ListingSummary
     recipe: Recipe
     carried: Carried
+    auditing: AuditOptions | None
     seed: int
     splitting: SplitOptions
     sharding: ShardOptions
@@ -122,14 +123,14 @@ def specify(
         source_splits[values.split_name(renamed.get(name, name), "Rename it with --split_map.")] += count
     for (split, name), count in listing.labels.items():
         pool[name] += count if renamed.get(split, split) == TRAIN else 0
-    recipe = Recipe(
-        config.input, config.image_feature, config.pixel_options(source.defaults), config.carried.is_annotated
-    )
+    pixels = config.pixel_options(source.defaults)
+    recipe = Recipe(config.input, config.image_feature, pixels, config.carried.is_annotated, bool(config.auditing))
     spec = DatasetSpec(
         source=source,
         listing=listing,
         recipe=recipe,
         carried=config.carried,
+        auditing=config.auditing,
         seed=int(config.seed),
         splitting=config.splitting,
         sharding=ShardOptions(config.shard_size, config.normalize, config.stats_split),
@@ -164,6 +165,8 @@ def _recorded_options(config: BuildConfig, source: Source, recipe: Recipe) -> di
     }
     if columns := config.carried.columns:
         options["columns"] = {column.name: column.type for column in columns}
+    if config.auditing and config.auditing.drop:
+        options["drop"] = config.auditing.drop
     if config.carried.targets:
         options["target"] = config.carried.targets
     if config.class_map == NONE:

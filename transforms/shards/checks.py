@@ -45,6 +45,7 @@ class CheckedDataset:
         shards = [name for split in self.starts for name in self.shard_names(split)]
         side = [name for name in manifests.SIDE_FILES if name != manifests.LEFT_OUT or self.plan.output.versioned]
         side += [manifests.CHANGE_LIST, *self.duplicates.memory_files] if self.plan.last else []
+        side += [manifests.AUDIT] if self.plan.auditing else []
         return [*shards, *map(manifests.index_name, shards), *map(manifests.frequencies_name, self.starts), *side]
 
     def pixel_summary(self, split: str) -> dict[str, Any] | None:

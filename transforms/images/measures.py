@@ -29,4 +29,9 @@ class Measure(Protocol):
 
 def measures_for(recipe: Recipe) -> list[Measure]:
     """Starts the measures of one pack. The recipe alone chooses them, so that a reused row never lacks a column."""
-    return [PixelSums(recipe.pixels.channels)]
+    measures: list[Measure] = [PixelSums(recipe.pixels.channels)]
+    if recipe.audited:
+        from transforms.images.auditing import AuditMeasure
+
+        measures.append(AuditMeasure())
+    return measures

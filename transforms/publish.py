@@ -6,7 +6,7 @@ from typing import Any
 
 import apache_beam as beam
 import pyarrow as pa
-from apache_beam.pvalue import AsIter
+from apache_beam.pvalue import AsIter, TaggedOutput
 
 from transforms import storage
 from transforms.dataset import manifest as manifests
@@ -15,12 +15,13 @@ from transforms.dataset.statistics import to_npy
 from transforms.dataset.tfds import tfds_files
 from transforms.dataset.writing import output
 from transforms.errors import JobError
-from transforms.shards import side_files
+from transforms.shards import audit_lines, side_files
+from transforms.shards.audit_totals import AuditTotals, findings_in
 from transforms.shards.checks import CheckedDataset
 from transforms.shards.sharding import Shard
 from transforms.versions import changes
 from transforms.versions.memory import MemoryFile
-from transforms.wiring import Stage, in_run
+from transforms.wiring import GroupRows, Stage, in_run, singleton, summed
 from transforms.wiring.history import history_of
 
 
@@ -28,17 +29,34 @@ class Publish(Stage):
     """Takes four collections: the shards, the rejected rows, the dropped rows and the sets of duplicates.
 
     It gives the folder of the dataset that it has published, if any. `outline` is what `CheckDataset` gives.
+    An audited build also needs `findings`, which are tables of `audit.findings.FINDINGS`.
     """
 
-    def __init__(self, outline: beam.PCollection) -> None:
+    def __init__(self, outline: beam.PCollection, findings: beam.PCollection | None = None) -> None:
         super().__init__()
-        self._checked = outline
+        self._checked, self._findings = outline, findings
 
     def expand(self, inputs: tuple[beam.PCollection, ...]) -> beam.PCollection:
         history = history_of(self._checked)
+        versions: list[Any] = [(), ()]
         if history and history.changed is not None:
-            inputs = (*inputs, history.changed, history.memory_files)
-        return self._checked | beam.Map(in_run(publish), *map(AsIter, inputs))
+            versions = [AsIter(history.changed), AsIter(history.memory_files)]
+        audit = [] if self._findings is None else _audit_inputs(self._findings, singleton(self._checked))
+        return self._checked | beam.Map(in_run(publish), *map(AsIter, inputs), *versions, *audit)
+
+
+def _audit_inputs(findings: beam.PCollection, checked: Any) -> list[Any]:
+    """Returns the side inputs of the audit's totals and of its sorted lines."""
+    described = findings | "Describe" >> beam.FlatMap(_describe, checked).with_outputs("totals", main="lines")
+    cells = (described.lines,) | "GatherLines" >> GroupRows(audit_lines.line_cells, checked)
+    pieces = cells | "SortLines" >> beam.FlatMap(audit_lines.sort_cell, checked)
+    return [summed(described.totals, AuditTotals), AsIter(pieces)]
+
+
+def _describe(table: pa.Table, checked: CheckedDataset) -> Iterator[Any]:
+    findings = list(findings_in(table))
+    yield audit_lines.lines_of(findings, checked.plan.splitting)
+    yield TaggedOutput("totals", AuditTotals.of(findings))
 
 
 def publish(
@@ -49,14 +67,17 @@ def publish(
     duplicate_sets: Iterable[list[str]],
     changed: Iterable[pa.Table] = (),
     memory_files: Iterable[MemoryFile] = (),
+    audit: AuditTotals | None = None,
+    audit_pieces: Iterable[audit_lines.Piece] = (),
 ) -> str:
     claim = checked.plan.claim
+    if bool(checked.plan.auditing) != (audit is not None):
+        raise JobError("Publish needs the audit's findings when the build is audited, and only then. Use add_stages.")
     with claim.attempt():
         if not claim.is_published():
-            manifest = _manifest(
-                checked, sorted(shards, key=lambda shard: (len(shard.entry["path"]), shard.entry["path"]))
-            )
-            summaries = _summary_files(checked, manifest)
+            in_order = sorted(shards, key=lambda shard: (len(shard.entry["path"]), shard.entry["path"]))
+            manifest = _manifest(checked, in_order, audit)
+            summaries = _summary_files(checked, manifest, audit)
             written = dict(storage.overlapped(claim.root, lambda file: (file[0], claim.write(*file)), summaries))
             # Only the bundle's own thread can read a side input, so these are not overlapped.
             for name, chunks in _listings(checked, rejected, dropped, duplicate_sets):
@@ -64,6 +85,9 @@ def publish(
             manifest["files"] = written | manifest["files"]
             if checked.plan.last:
                 manifest["extra_files"] = _write_history(checked, changed, memory_files)
+            if audit:
+                entry = claim.write(manifests.AUDIT, audit_lines.in_order(audit_pieces, audit))
+                manifest.setdefault("extra_files", {})[manifests.AUDIT] = entry
             output.write_manifest(claim, manifest)
     output.finish(claim, checked.plan.output.keep_versions)
     return claim.folder
@@ -81,7 +105,7 @@ def _write_history(
     return dict(sorted(entries.items()))
 
 
-def _manifest(checked: CheckedDataset, shards: list[Shard]) -> Manifest:
+def _manifest(checked: CheckedDataset, shards: list[Shard], audit: AuditTotals | None) -> Manifest:
     plan = checked.plan
     by_split: dict[str, list[Manifest]] = {split: [] for split in plan.splits}
     for shard in shards:
@@ -93,16 +117,18 @@ def _manifest(checked: CheckedDataset, shards: list[Shard]) -> Manifest:
             )
     earlier = plan.last_stats()
     indexes = {manifests.index_name(shard.entry["path"]): shard.index_entry for shard in shards}
-    return side_files.manifest(checked, by_split, earlier) | {"files": indexes}
+    return side_files.manifest(checked, by_split, earlier, audit) | {"files": indexes}
 
 
-def _summary_files(checked: CheckedDataset, manifest: Manifest) -> Iterator[tuple[str, list[bytes]]]:
+def _summary_files(
+    checked: CheckedDataset, manifest: Manifest, audit: AuditTotals | None
+) -> Iterator[tuple[str, list[bytes]]]:
     for split, counts in side_files.shown_counts(checked).items():
         yield manifests.frequencies_name(split), [to_npy(counts.binary_frequencies(checked.plan.classes))]
     stats = side_files.stats(checked)
     yield manifests.STATS, [to_json(stats)]
     yield from ((name, [data]) for name, data in tfds_files(manifest).items())
-    yield manifests.REPORT, [side_files.report_page(checked, manifest, stats)]
+    yield manifests.REPORT, [side_files.report_page(checked, manifest, stats, audit)]
 
 
 def _listings(

@@ -100,15 +100,37 @@ def _accounts(manifest: Manifest) -> Iterator[str]:
     counts, duplicates, run = manifest["counts"], manifest["duplicates"], manifest["run"]
     yield f"Found:      {counts['found']:,} images; {run['decoded']:,} decoded, {run['reused']:,} reused"
     why = f" ({describe_counts(manifest['rejected'])}), listed in {manifests.REJECTED}" if counts["rejected"] else ""
-    yield f"Rejected:   {counts['rejected']:,}{why}"
+    flawed = sum(count for reason, count in manifest["rejected"].items() if reason in manifests.audit_counts(manifest))
+    yield f"Rejected:   {counts['rejected']:,}{why}" + f"; {flawed:,} of them by --drop" * bool(flawed)
     if duplicates["sets"]:
-        fate = "dropped" if counts["duplicates_dropped"] else "kept"
+        fate = "dropped" if manifest["options"].get("duplicates") == "drop" else "kept"
         yield f"Duplicates: {duplicates['copies']:,} {fate}, listed in {manifests.DUPLICATES}"
+    if "audit" in manifest:
+        yield from _audit(manifest)
     if counts["ignored"]:
         yield f"Ignored:    {counts['ignored']:,} ({describe_counts(manifest['ignored'])})"
     if changes := manifest["changes"]:
         figures = ", ".join(f"{changes[name]:,} {name}" for name in manifests.CHANGES)
         yield f"Changes:    {figures} since {changes['since']}"
+
+
+def _audit(manifest: Manifest) -> Iterator[str]:
+    kinds = manifests.audit_counts(manifest)
+    found = {kind: figures for kind, figures in kinds.items() if figures["images"]}
+    none = ", ".join(f"0 {kind.replace('_', ' ')}" for kind in kinds if kind not in found)
+    lines = [_finding(kind, figures) for kind, figures in found.items()]
+    lines += [none] if none else []
+    lines += [f"listed in {manifests.AUDIT}, and pictured in the build's report"] if found else []
+    yield from (f"{'' if number else 'Audit:':12}{line}" for number, line in enumerate(lines))
+
+
+def _finding(kind: str, figures: dict[str, int]) -> str:
+    if "sets" in figures:
+        what = f"{figures['images']:,} near duplicates in {counted(figures['sets'], 'set')}"
+        effect = "keeps one of each"
+    else:
+        what, effect = f"{figures['images']:,} {kind}", f"leaves {'it' if figures['images'] == 1 else 'them'} out"
+    return f"{what}; {figures['dropped']:,} dropped" if figures["dropped"] else f"{what}; --drop {kind} {effect}"
 
 
 def describe_count(folder: str, stats: dict[str, Any]) -> Iterator[str]:

@@ -103,6 +103,12 @@ def is_embedding(manifest: Manifest) -> bool:
     return "embedding" in manifest
 
 
+def audit_counts(manifest: Manifest) -> dict[str, dict[str, int]]:
+    """The counts of each kind of finding, or nothing if the dataset was not audited."""
+    audit = manifest.get("audit")
+    return {"near_duplicates": audit["near_duplicates"], **audit["flaws"]} if audit else {}
+
+
 def describe_image(manifest: Manifest) -> str:
     image = manifest["image"]
     size = f"{image['width']}x{image['height']}" if image["width"] and image["height"] else "varying size"
@@ -174,6 +180,7 @@ def _is_consistent(manifest: Manifest) -> bool:
         and set(standard_features(manifest["image"], 0, False)) <= set(listed)
         and is_embedding(manifest) == listed["image"].is_list
         and carried(manifest).features(manifest["image"]).items() <= listed.items()
+        and ("audit" not in manifest or AUDIT in side_files(manifest))
         and (changes is None or set(manifest["classes"]) <= set(changes["classes"]))
     )
 

@@ -58,6 +58,10 @@ _OPTIONAL_FIELDS = {
     "features": [{"name": str, "type": str, "shape": [int | None], "encoding": str | None}],
     "extra_files": _ByName(_FILE),
     "embedding": {"dataset": str, "model": str, "model_sha256": str, "normalize": str},
+    "audit": {
+        "near_duplicates": _whole_numbers("sets", "images", "dropped", "leaks", "label_conflicts"),
+        "flaws": _ByName(_whole_numbers("images", "dropped")),
+    },
 }
 _OPTIONAL_OPTIONS = {"columns": _ByName(str), "target": [str]}
 

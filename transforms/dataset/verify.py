@@ -15,6 +15,7 @@ from transforms.dataset import manifest as manifests
 from transforms.dataset.carried_totals import CarriedTotals
 from transforms.dataset.reader import Dataset
 from transforms.dataset.stored import HashingReader, is_whole, read_file, read_stats
+from transforms.dataset.verify_audit import check_audit
 from transforms.dataset.verify_carried import count_annotations
 from transforms.errors import JobError
 from transforms.storage.base import stored_gzipped
@@ -46,6 +47,7 @@ def find_problems(dataset: Dataset) -> list[str]:
         counted = {name: sum((shard.frequencies for shard in shards), none) for name, shards in checked.items()}
         problems += _check_totals(dataset, {None: sum(counted.values(), none), **counted})
         problems += _check_carried(dataset, checked)
+        problems += check_audit(dataset.folder, manifest)
     listed = manifests.files(manifest)
     strays = [
         entry.name

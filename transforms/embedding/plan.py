@@ -19,7 +19,8 @@ from transforms.embedding.model import Model, ModelFile
 from transforms.errors import InputError, JobError, some
 from transforms.storage.base import changed
 
-COPIED = (manifests.REJECTED, manifests.DUPLICATES)  # with the frequencies, they say the same of the features
+# These, and the frequencies, say the same of the features as of the images.
+COPIED = (manifests.REJECTED, manifests.DUPLICATES, manifests.AUDIT)
 MADE = (manifests.STATS, manifests.REPORT, *manifests.TFDS_FILES)
 
 
@@ -92,7 +93,11 @@ def look_at_output(request: Request) -> tuple[Manifest | None, bool]:
     if manifest and not manifests.is_embedding(manifest):
         raise InputError(f"--output {root} holds a dataset of images, which embed never replaces. Use another folder.")
     same = manifest is not None and manifest["fingerprint"] == request.fingerprint
-    if manifest and same and not found.damaged and not stored.damaged_files(root, manifest, manifest["files"]):
+    if (
+        manifest
+        and same
+        and not (found.damaged or stored.damaged_files(root, manifest, manifests.side_files(manifest)))
+    ):
         output.finish(Claim(root, "", manifest["run"]["id"]), None)
         return manifest, True
     found.refuse_foreign(root)
@@ -118,7 +123,8 @@ def claim_output(request: Request, length: int, before: Manifest | None) -> Plan
 
 def copied_files(source: Manifest) -> list[str]:
     names = [*map(manifests.frequencies_name, [None, *source["splits"]]), *COPIED]
-    return [name for name in names if name in source["files"]]
+    listed = manifests.side_files(source)
+    return [name for name in names if name in listed]
 
 
 def embedded_features(source: Features, length: int) -> Features:

@@ -31,15 +31,16 @@ def publish(plan: Plan, finished: Iterable[Finished]) -> str:
             for name, data in (made | tfds_files(manifest)).items():
                 manifest["files"][name] = claim.write(name, [data])
             for name in copied_files(source):
-                chunks = stored.checked_chunks(storage.join(dataset.folder, name), source["files"][name])
-                manifest["files"][name] = claim.write(name, chunks)
+                field = "files" if name in source["files"] else "extra_files"
+                chunks = stored.checked_chunks(storage.join(dataset.folder, name), source[field][name])
+                manifest.setdefault(field, {})[name] = claim.write(name, chunks)
             output.write_manifest(claim, manifest)
     output.finish(claim, None)
     return claim.folder
 
 
 def _manifest(plan: Plan, source: Manifest, finished: list[Finished]) -> Manifest:
-    """Returns the source's manifest, with what is different. Its accounts of rejects and duplicates still hold."""
+    """Returns the source's manifest, with what is different. Its accounts of rejects and findings still hold."""
     request, names = plan.request, [shard["path"] for shard in manifests.shards(source)]
     if sorted(done.entries.shard["path"] for done in finished) != sorted(names):
         raise JobError("The runner lost or repeated shards. Use DirectRunner, DataflowRunner or FlinkRunner.")

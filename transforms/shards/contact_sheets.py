@@ -1,9 +1,9 @@
-"""A few stored images of each class, and of the whole dataset, for the report."""
+"""A few stored images of each class, of the whole dataset and of an audit's findings, for the report."""
 
 import io
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -13,19 +13,22 @@ import pyarrow.compute as pc
 from transforms.core import rows as rowlib
 from transforms.core.annotations import Box, Boxes
 from transforms.core.totals import Total
-from transforms.dataset.report.extras import MOST_CLASSES, Shown
+from transforms.dataset.report.extras import MOST_CLASSES, SUSPECT_SIDE, Shown, ShownFinding, Suspect
 from transforms.images.convert import convert
 from transforms.images.options import PixelOptions
 from transforms.images.resize import fit, to_pillow
 from transforms.packs import pack_files
 from transforms.planning.plan import Plan
 from transforms.shards import overlays
+from transforms.shards.audit_totals import Finding, Row
 from transforms.shards.carried import read_masks
+from transforms.shards.hidden_labels import may_be_hidden
 
 _COLUMNS = ["order", "width", "height", "file", "start", "length", "crc"]
 _CARRIED_COLUMNS = ["key", "split", "labels", "cells", "boxes", "mask"]
 _ANY_CLASS = -2  # as a class id: the gallery, which shows examples with all that they carry
 _GALLERY_SIZE, _GALLERY_SIDE = 12, 280
+_SUSPECT_PADDING = (227, 231, 237)  # neither black nor white, so that a dark or blank image shows its edges
 _MOST_BYTES = 2_800_000  # of JPEG, which base64 makes a third larger
 
 
@@ -101,6 +104,26 @@ def gallery(samples: Samples, plan: Plan) -> list[Shown]:
     return shown
 
 
+def audit_pictures(findings: list[Finding], plan: Plan) -> list[ShownFinding]:
+    """The findings with a picture of each image that is still stored, be it in a pack or in the last version."""
+    stored = {row["key"]: row for finding in findings for row in finding.rows if row["file"] is not None}
+    rows = rowlib.from_dicts(rowlib.PACKED, stored.values()).sort_by([("file", "ascending"), ("start", "ascending")])
+    options = replace(_square(SUSPECT_SIDE), background=_SUSPECT_PADDING)
+    jpegs = {row["key"]: _jpeg(picture, 75) for row, picture in _converted(rows, options, plan)}
+
+    def suspect(row: Row) -> Suspect:
+        labels = [] if may_be_hidden(row["split"], plan.splitting) else row["labels"] or []
+        size = row["source_width"], row["source_height"]
+        return Suspect(rowlib.text(row["key"]), jpegs.get(row["key"]), row["split"], labels, *size, row["dropped"])
+
+    return [
+        ShownFinding(
+            found.kind, [*map(suspect, found.rows)], found.images, found.score, found.leak, found.label_conflict
+        )
+        for found in findings
+    ]
+
+
 def _cells(row: dict[str, Any], plan: Plan) -> list[str]:
     """The row's columns and targets, with floats in the fewest digits that give the stored value."""
     types = [column.type for column in plan.carried.columns] + ["float32"] * len(plan.carried.targets)
@@ -110,18 +133,27 @@ def _cells(row: dict[str, Any], plan: Plan) -> list[str]:
 
 def _pictures(rows: pa.Table, side: int, plan: Plan) -> Iterator[tuple[dict[str, Any], np.ndarray, list[Box]]]:
     """Yields each row, a square picture of it with its mask painted on, and its boxes as fractions of that picture."""
-    options = PixelOptions(size=(side, side), resize="pad", encoding="raw", max_pixels=2**62)
+    options = _square(side)
     rows = rows.sort_by("order")  # as they are stored, so that no stretch of a pack is fetched twice
-    encoded = plan.pixels.encoding in ("jpeg", "png")
     masks = read_masks(rows, plan) if plan.carried.masks else None
-    for row, data in zip(rows.to_pylist(), pack_files.read_images(plan.claim.root, rows), strict=True):
-        source = data if encoded else np.frombuffer(data, np.uint8).reshape(row["height"], row["width"], -1)
-        picture, size = convert(source, options).pixels, (row["width"], row["height"])
+    for row, picture in _converted(rows, options, plan):
+        size = row["width"], row["height"]
         placing = fit(*size, options)
         if masks:
             only = None if row["class"] == _ANY_CLASS else row["class"]
             picture = overlays.with_mask(picture, next(masks), placing, only)
         yield row, picture, overlays.moved(Boxes.parse(row["boxes"]).objects, size, placing) if row.get("boxes") else []
+
+
+def _square(side: int) -> PixelOptions:
+    return PixelOptions(size=(side, side), resize="pad", encoding="raw", max_pixels=2**62)
+
+
+def _converted(rows: pa.Table, options: PixelOptions, plan: Plan) -> Iterator[tuple[dict[str, Any], np.ndarray]]:
+    encoded = plan.pixels.encoding in ("jpeg", "png")
+    for row, data in zip(rows.to_pylist(), pack_files.read_images(plan.claim.root, rows), strict=True):
+        source = data if encoded else np.frombuffer(data, np.uint8).reshape(row["height"], row["width"], -1)
+        yield row, convert(source, options).pixels
 
 
 def _jpeg(pixels: np.ndarray, quality: int) -> bytes:

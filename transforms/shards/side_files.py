@@ -12,8 +12,10 @@ from transforms.core.totals import ClassCounts
 from transforms.dataset import index, report, statistics
 from transforms.dataset.manifest import Manifest
 from transforms.shards import contact_sheets
+from transforms.shards.audit_totals import AuditTotals
 from transforms.shards.checks import CheckedDataset
-from transforms.shards.warnings import dataset_warnings
+from transforms.shards.hidden_labels import may_be_hidden
+from transforms.shards.warnings import audit_warnings, dataset_warnings
 
 _SORTED_LINES = 500_000  # a longer list is streamed, in sorted runs of this many
 
@@ -66,12 +68,16 @@ def stats(checked: CheckedDataset) -> dict[str, Any]:
 
 
 def manifest(
-    checked: CheckedDataset, shards: dict[str, list[dict[str, Any]]], earlier_stats: dict[str, Any] | None
+    checked: CheckedDataset,
+    shards: dict[str, list[dict[str, Any]]],
+    earlier_stats: dict[str, Any] | None,
+    audit: AuditTotals | None = None,
 ) -> Manifest:
     """The dataset's manifest, without the `files` and `checksum` that are known only once all else is written."""
     plan, duplicates = checked.plan, checked.duplicates
     height, width = map(checked.example_totals.side, ("height", "width"))
     features = plan.features_at(height, width)
+    audited = audit.recorded() if audit else None
     return {
         "format_version": plan.format_version,
         "classes": list(plan.classes),
@@ -89,8 +95,9 @@ def manifest(
         "rejected": dict(sorted(checked.rejects.reasons.items())),
         "ignored": dict(sorted(plan.listing.ignored.items(), key=lambda item: (-item[1], item[0]))[:20]),
         "duplicates": {name: getattr(duplicates, name) for name in ("sets", "copies", "label_conflicts", "leaks")},
+        **({"audit": audited} if audited else {}),
         "changes": _changes(checked, earlier_stats) if earlier_stats else None,
-        "warnings": list(dataset_warnings(checked)),
+        "warnings": [*dataset_warnings(checked), *(audit_warnings(audited["near_duplicates"]) if audited else ())],
         "run": {
             "decoded": checked.written + duplicates.dropped - duplicates.reused,
             "reused": duplicates.reused,
@@ -102,19 +109,29 @@ def manifest(
     }
 
 
-def report_page(checked: CheckedDataset, manifest: Manifest, stats: dict[str, Any]) -> bytes:
+def report_page(
+    checked: CheckedDataset, manifest: Manifest, stats: dict[str, Any], audit: AuditTotals | None = None
+) -> bytes:
     example_totals = checked.example_totals
     extras = report.Extras(
         sheets=contact_sheets.draw(example_totals.samples, checked.plan),
         source_sides=example_totals.source_sides,
         enlarged=example_totals.enlarged,
         rejects=checked.rejects.first,
-        duplicates=[json.loads(entry) for _, entry in checked.duplicates.first],
+        duplicates=[_without_hidden_labels(json.loads(entry), checked) for _, entry in checked.duplicates.first],
         together=example_totals.together,
         carried=example_totals.carried_totals(),
         gallery=contact_sheets.gallery(example_totals.samples, checked.plan),
+        findings=contact_sheets.audit_pictures(audit.worst, checked.plan) if audit else (),
     )
     return report.render(manifest, stats, extras)
+
+
+def _without_hidden_labels(copies: dict[str, Any], checked: CheckedDataset) -> dict[str, Any]:
+    pairs = zip(copies["labels"], copies["source_splits"], strict=True)
+    return copies | {
+        "labels": [None if may_be_hidden(split, checked.plan.splitting) else names for names, split in pairs]
+    }
 
 
 def _changes(checked: CheckedDataset, earlier: dict[str, Any]) -> dict[str, Any]:

@@ -40,10 +40,22 @@ def dataset_warnings(checked: CheckedDataset) -> Iterator[str]:
     if duplicates.label_conflicts:
         yield f"Identical images carry different labels in {counted(duplicates.label_conflicts, 'case')}: {see}."
     if duplicates.leaks:
-        verb = "lay" if duplicates.dropped else "leak"
+        verb = "lay" if plan.splitting.drops_duplicates else "leak"
         yield f"Identical images {verb} across the source's splits in {counted(duplicates.leaks, 'case')}: {see}."
     if checked.example_totals.divided:
         yield (
             f"{checked.example_totals.divided:,} examples keep their split from the last version, although their "
             "group or an identical image is in another. To divide afresh, build into a new folder."
         )
+
+
+def audit_warnings(near_duplicates: dict[str, int]) -> Iterator[str]:
+    """Takes the manifest's counts of near duplicates."""
+    leaks, conflicts, dropped = (near_duplicates[name] for name in ("leaks", "label_conflicts", "dropped"))
+    see = f"see {manifests.AUDIT}"
+    if leaks:
+        verb, remedy = ("lay", "") if dropped else ("leak", " --drop near_duplicates keeps one image of each set.")
+        yield f"Near duplicates {verb} across the source's splits in {counted(leaks, 'case')}: {see}.{remedy}"
+    if conflicts:
+        verb = "carried" if dropped else "carry"
+        yield f"Near duplicates {verb} different labels in {counted(conflicts, 'case')}: {see}."

@@ -3,6 +3,7 @@
 from typing import Any
 
 from transforms.dataset import manifest as manifests
+from transforms.dataset.report.audit import audit_sections
 from transforms.dataset.report.carried import boxes_section, cells_section, gallery_section
 from transforms.dataset.report.classes import classes_section, together_section
 from transforms.dataset.report.extras import MOST_CLASSES as MOST_CLASSES
@@ -27,6 +28,9 @@ figure div{position:relative;overflow:hidden}figure span{position:absolute;outli
 mark{color:#000;font-size:13px;padding:0 3px}
 span mark{position:absolute;z-index:1;font-size:11px;line-height:1.2;white-space:pre}
 .histogram{display:flex;align-items:end;gap:1px;width:22em;height:40px}.histogram i{flex:1;border-radius:0}
+.sets,.suspects{display:flex;flex-wrap:wrap;gap:.6em}.sets section{border:1px solid #e3e7ed;padding:0 .6em .5em}
+.suspects figure{width:128px;font-size:13px}.suspects figure div{height:128px;background:#e3e7ed;margin-bottom:.2em}
+.sets mark,.suspects mark{background:#ffd98a;white-space:nowrap}
 """
 _HEAD = (
     "<!doctype html><html lang=en><meta charset=utf-8><title>Dataset report</title>",
@@ -50,6 +54,7 @@ def render(manifest: manifests.Manifest, stats: dict[str, Any], extras: Extras) 
         *sizes_section(extras),
         *rejects_section(manifest, extras),
         *duplicates_section(manifest, extras),
+        *audit_sections(manifest, extras.findings),
     ]
     return "\n".join(sections).encode()
 

@@ -8,6 +8,7 @@ from transforms.core.annotations import Box
 from transforms.dataset.carried_totals import CarriedTotals
 
 MOST_CLASSES = 1000
+SUSPECT_SIDE = 128  # pixels
 _COLOURS = "40c4ff ff4f8b 5ce65c ffd500 b388ff ff8a2b 1de9c6 ff66f0 c6a06b 6f8dff d4ff7a ffb8b0 9db0b8 b3a600".split()
 
 
@@ -21,6 +22,29 @@ class Shown(NamedTuple):
     cells: list[str]  # its columns, and then its targets
 
 
+class Suspect(NamedTuple):
+    """One image that the audit has found."""
+
+    key: str
+    jpeg: bytes | None  # None if its pixels are no longer stored
+    source_split: str
+    labels: list[str]  # empty if they are hidden
+    source_width: int
+    source_height: int
+    dropped: bool
+
+
+class ShownFinding(NamedTuple):
+    """A flawed image, or a set of near duplicates."""
+
+    kind: str
+    suspects: list[Suspect]  # a few of its images
+    images: int
+    score: float
+    leak: bool
+    label_conflict: bool
+
+
 @dataclass(frozen=True)
 class Extras:
     sheets: dict[int, bytes]  # a JPEG strip for each class id, and at -1 for examples that show no class
@@ -31,6 +55,7 @@ class Extras:
     together: dict[tuple[int, int], int]  # examples with both of two classes
     carried: CarriedTotals  # of all splits
     gallery: Sequence[Shown]  # the first few of the shuffle, if examples carry more than a class
+    findings: Sequence[ShownFinding] = ()  # the worst few of each kind, if the dataset was audited
 
 
 def class_colour(class_id: int) -> tuple[int, int, int]:

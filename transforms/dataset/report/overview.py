@@ -12,7 +12,7 @@ _MOST_CHANGED = 20
 
 
 def overview_section(manifest: manifests.Manifest, stats: dict[str, Any]) -> Iterator[str]:
-    counts = manifest["counts"]
+    counts, audited = manifest["counts"], manifests.audit_counts(manifest)
     inputs = manifest["options"]["input"]
     source = ", ".join(path.rpartition("/")[2] for path in ([inputs] if isinstance(inputs, str) else inputs))
     yield f"<h1>Dataset report</h1>{note(f'{escaped(source)}: {manifests.describe_image(manifest)}')}"
@@ -22,6 +22,7 @@ def overview_section(manifest: manifests.Manifest, stats: dict[str, Any]) -> Ite
         **({"objects": sum(stats["total"]["objects"])} if "objects" in stats["total"] else {}),
         "rejected": counts["rejected"],
         "duplicates": manifest["duplicates"]["copies"],
+        **{kind.replace("_", " "): found["images"] for kind, found in audited.items() if found["images"]},
         "ignored files": counts["ignored"],
     }
     yield f"<div class=tiles>{''.join(f'<p><b>{count:,}</b>{name}</p>' for name, count in tiles.items())}</div>"

@@ -13,7 +13,8 @@ from transforms.core.totals import Total, counter
 from transforms.images.scores import Scores
 
 # An image is flagged when its score is below the threshold of that kind.
-THRESHOLDS = {"blank": 0.03, "blurry": 0.2, "dark": 0.2, "bright": 0.25, "tiny": 0.25}
+THRESHOLDS = {"blank": 0.04, "blurry": 0.37, "dark": 0.3, "bright": 0.4, "tiny": 0.25}
+_AMPLE_SIDE = 512  # a web photo is not tiny just because the others come straight from a camera
 
 
 class Flagged(NamedTuple):
@@ -43,17 +44,17 @@ def flaws(rows: pa.Table, sizes: SizeCounts) -> dict[str, Flagged]:
     """Returns the flagged rows of every kind. A row without scores, as a rejected one is, is never flagged."""
     measured = np.flatnonzero(rowlib.array(pc.list_value_length(rows["quality"]).fill_null(0)))
     figures = rowlib.array(pc.list_flatten(rows["quality"])).astype(np.float64)
-    low, high, _, sharpness = figures.reshape(-1, len(Scores._fields)).T
+    contrast, sharpness, darkest, brightest = figures.reshape(-1, len(Scores._fields)).T
     by_kind = {
-        "blank": high - low,
+        "blank": contrast,
         "blurry": sharpness,
-        "dark": high,
-        "bright": 1 - low,
-        "tiny": _sides(rows)[measured] / sizes.typical_side,
+        "dark": brightest,
+        "bright": 1 - darkest,
+        "tiny": _sides(rows)[measured] / min(sizes.typical_side, _AMPLE_SIDE),
     }
     by_kind = {kind: scores.round(4) for kind, scores in by_kind.items()}
     below = {kind: scores < THRESHOLDS[kind] for kind, scores in by_kind.items()}
-    for kind in ("blurry", "dark", "bright"):
+    for kind in ("blurry", "dark", "bright"):  # these describe a picture, and a blank image holds none
         below[kind] &= ~below["blank"]
     return {kind: Flagged(measured[below[kind]], scores[below[kind]]) for kind, scores in by_kind.items()}
 

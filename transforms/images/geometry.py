@@ -1,9 +1,11 @@
-"""Where a point of a source image lies in the stored one. Points are (x, y) as fractions, in an array's last axis."""
+"""Where a box of a source image lies in the stored one. An image has too few for NumPy to pay."""
 
-import numpy as np
+from collections.abc import Callable
 
 from transforms.images.options import Rejected
 from transforms.images.resize import Fit, margins
+
+Sides = tuple[float, float, float, float]  # xmin, ymin, xmax and ymax, as fractions
 
 
 def orientation_of_annotation(stated: tuple[float, float] | None, upright: tuple[int, int], orientation: int) -> int:
@@ -19,14 +21,29 @@ def orientation_of_annotation(stated: tuple[float, float] | None, upright: tuple
     raise Rejected("size_mismatch", "its annotation is for {} pixels, but it has {}".format(*sizes))
 
 
-def turned(points: np.ndarray, orientation: int) -> np.ndarray:
-    """Moves points as `resize.upright` moves pixels."""
-    points = points[..., ::-1] if orientation >= 5 else points
-    return np.where([orientation in (2, 3, 6, 7), orientation in (3, 4, 7, 8)], 1 - points, points)
+def turned(sides: Sides, orientation: int) -> Sides:
+    """Moves a box as `resize.upright` moves pixels."""
+    left, top, right, bottom = sides
+    if orientation >= 5:
+        left, top, right, bottom = top, left, bottom, right
+    if orientation in (2, 3, 6, 7):
+        left, right = 1 - right, 1 - left
+    if orientation in (3, 4, 7, 8):
+        top, bottom = 1 - bottom, 1 - top
+    return left, top, right, bottom
 
 
-def fitted(points: np.ndarray, upright: tuple[int, int], fit: Fit) -> np.ndarray:
-    """Moves points as cropping, scaling and padding move pixels. One outside the picture goes to its edge."""
-    size, kept = np.array(upright), np.array(fit.kept)
-    in_picture = np.clip((points * size - (size - kept) / 2) / kept, 0, 1)
-    return np.asarray((in_picture * fit.scaled + margins(fit.scaled, fit.canvas)) / fit.canvas)
+def fitting(upright: tuple[int, int], fit: Fit) -> Callable[[Sides], Sides]:
+    """Returns a function that moves a box as cropping, scaling and padding move pixels, and clips it to the picture."""
+    across, down = map(_along_axis, upright, fit.kept, fit.scaled, margins(fit.scaled, fit.canvas), fit.canvas)
+    return lambda sides: (across(sides[0]), down(sides[1]), across(sides[2]), down(sides[3]))
+
+
+def _along_axis(size: int, kept: float, scaled: int, margin: int, canvas: int) -> Callable[[float], float]:
+    cropped = (size - kept) / 2
+
+    def move(place: float) -> float:
+        share = (place * size - cropped) / kept
+        return ((0 if share < 0 else 1 if share > 1 else share) * scaled + margin) / canvas
+
+    return move

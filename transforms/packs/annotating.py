@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from transforms.core import rows as rowlib
-from transforms.core.annotations import Boxes, StoredMask, to_cell
+from transforms.core.annotations import Boxes, StoredMask
 from transforms.images.options import Rejected
 from transforms.packs.boxes import fit_boxes
 from transforms.packs.masks import with_stored_masks
@@ -31,7 +31,7 @@ def with_fitted_boxes(rows: pa.Table, plan: Plan) -> pa.Table:
             boxes = fit_boxes(Boxes.parse(row["boxes"]), upright, row["orientation"], plan.pixels)
         except Rejected as rejection:
             return row | rejected(rejection)
-        return row | {"boxes": to_cell(boxes)}
+        return row | {"boxes": boxes.cell()}
 
     changing = ["boxes", "reason", "detail", "hash"]
     results = list(map(fit, rows.select([*changing, "source_width", "source_height", "orientation"]).to_pylist()))

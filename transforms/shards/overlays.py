@@ -17,12 +17,8 @@ _OPACITY = 0.45
 
 def moved(boxes: list[Box], stored_size: tuple[int, int], fit: Fit) -> list[Box]:
     """Turns fractions of the stored image into fractions of its picture."""
-    corners = np.reshape([(box.xmin, box.ymin, box.xmax, box.ymax) for box in boxes], (-1, 2, 2))
-    sides = geometry.fitted(corners, stored_size, fit).reshape(-1, 4).tolist()
-    return [
-        box._replace(xmin=xmin, ymin=ymin, xmax=xmax, ymax=ymax)
-        for box, (xmin, ymin, xmax, ymax) in zip(boxes, sides, strict=True)
-    ]
+    move = geometry.fitting(stored_size, fit)
+    return [Box(box.name, *move((box.xmin, box.ymin, box.xmax, box.ymax)), box.crowd, box.difficult) for box in boxes]
 
 
 def with_mask(picture: np.ndarray, png: bytes, fit: Fit, only: int | None) -> np.ndarray:

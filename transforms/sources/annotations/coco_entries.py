@@ -6,6 +6,8 @@ import unicodedata
 from collections.abc import Mapping
 from typing import Any
 
+import orjson
+
 from transforms.core.annotations import to_cell
 from transforms.images.options import Rejected
 
@@ -54,8 +56,8 @@ def box_of(annotation: dict[str, Any], name: str) -> str:
     x, y, width, height = _numbers(bbox, "bbox")
     if not math.isfinite(x + width + y + height):
         raise Rejected("bad_annotation", f"its bbox is too large: {_shown(bbox)}")
-    flags = f"{_flag(annotation, 'iscrowd')},{_flag(annotation, 'difficult')}"
-    return f"[{json.dumps(name)},{x},{y},{x + width},{y + height},{flags}]"
+    flags = _flag(annotation, "iscrowd"), _flag(annotation, "difficult")
+    return orjson.dumps((name, x, y, x + width, y + height, *flags)).decode()
 
 
 def shape_of(annotation: dict[str, Any], name: str) -> str:
@@ -79,10 +81,10 @@ def _numbers(values: list[Any], what: str) -> list[float]:
     return numbers
 
 
-def _flag(annotation: dict[str, Any], key: str) -> str:
+def _flag(annotation: dict[str, Any], key: str) -> bool:
     value = annotation.get(key)
     try:
-        return "true" if _FLAGS[value.lower() if isinstance(value, str) else value] else "false"
+        return _FLAGS[value.lower() if isinstance(value, str) else value]
     except (KeyError, TypeError):
         raise Rejected("bad_annotation", f"its {key} must be 0 or 1, not {_shown(value)}") from None
 

@@ -1,4 +1,4 @@
-"""Walks through a JSON document of any size, and holds one entry of its lists at a time.
+"""Walks through a JSON document of any size, and holds only a few entries of its lists at a time.
 
 Python's own decoder reads each entry. Unlike stricter parsers it takes NaN and ids of any length, which Python writes.
 """
@@ -11,6 +11,7 @@ from typing import Any, BinaryIO
 
 MOST_ENTRY_CHARACTERS = 64 << 20
 _CHUNK = 1 << 20
+_RUN = 1 << 15  # characters
 _SPACE = re.compile(r"[ \t\r\n]*")
 _DECODER = json.JSONDecoder()
 
@@ -23,6 +24,7 @@ class JsonStream:
         file.seek(0)
         self._file = io.TextIOWrapper(file, encoding, newline="")
         self._text, self._at, self._lines = "", 0, 0
+        self._one_by_one_until = 0
 
     def peek(self) -> str:
         """Returns the next character that is no space, or nothing at the end."""
@@ -40,7 +42,23 @@ class JsonStream:
 
     def entries(self) -> Iterator[Any]:
         """Yields the entries of the list that comes next."""
-        return (self.value() for _ in self._members("[", "]"))
+        for _ in self._members("[", "]"):
+            yield from self._run_of_objects() or [self.value()]
+
+    def _run_of_objects(self) -> list[Any]:
+        """Decodes many entries in one call, if the text up to some `},` further on turns out to be whole entries."""
+        if self._at < self._one_by_one_until:
+            return []
+        end = self._text.rfind("},", self._at, self._at + _RUN) + 1
+        try:
+            run = json.loads(f"[{self._text[self._at : end]}]") if end else []
+        except (ValueError, RecursionError):
+            run = []
+        if run:
+            self._at = end
+        else:
+            self._one_by_one_until = self._at + _RUN
+        return list(run)
 
     def skip(self) -> None:
         if self.peek() == "[":
@@ -93,6 +111,7 @@ class JsonStream:
         if more := self._file.read(max(_CHUNK, len(self._text) - self._at)):
             self._lines += self._text.count("\n", 0, self._at)
             self._text, self._at = self._text[self._at :] + more, 0
+            self._one_by_one_until = 0
         return bool(more)
 
     def _fault(self, message: str, at: int) -> ValueError:

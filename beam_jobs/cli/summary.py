@@ -100,10 +100,12 @@ def _accounts(manifest: Manifest) -> Iterator[str]:
     counts, duplicates, run = manifest["counts"], manifest["duplicates"], manifest["run"]
     yield f"Found:      {counts['found']:,} images; {run['decoded']:,} decoded, {run['reused']:,} reused"
     why = f" ({describe_counts(manifest['rejected'])}), listed in {manifests.REJECTED}" if counts["rejected"] else ""
-    flawed = sum(count for reason, count in manifest["rejected"].items() if reason in manifests.audit_counts(manifest))
+    drop = manifest["options"].get("drop", ())
+    flawed = sum(manifest["rejected"].get(kind, 0) for kind in drop)
     yield f"Rejected:   {counts['rejected']:,}{why}" + f"; {flawed:,} of them by --drop" * bool(flawed)
     if duplicates["sets"]:
-        fate = "dropped" if manifest["options"].get("duplicates") == "drop" else "kept"
+        kept = "kept unless --drop left them out" if drop else "kept"
+        fate = "dropped" if manifests.identical_dropped(manifest) else kept
         yield f"Duplicates: {duplicates['copies']:,} {fate}, listed in {manifests.DUPLICATES}"
     if "audit" in manifest:
         yield from _audit(manifest)
@@ -118,19 +120,22 @@ def _audit(manifest: Manifest) -> Iterator[str]:
     kinds = manifests.audit_counts(manifest)
     found = {kind: figures for kind, figures in kinds.items() if figures["images"]}
     none = ", ".join(f"0 {kind.replace('_', ' ')}" for kind in kinds if kind not in found)
-    lines = [_finding(kind, figures) for kind, figures in found.items()]
+    lines = [_finding(kind, figures, kind in manifest["options"].get("drop", ())) for kind, figures in found.items()]
     lines += [none] if none else []
     lines += [f"listed in {manifests.AUDIT}, and pictured in the build's report"] if found else []
     yield from (f"{'' if number else 'Audit:':12}{line}" for number, line in enumerate(lines))
 
 
-def _finding(kind: str, figures: dict[str, int]) -> str:
+def _finding(kind: str, figures: dict[str, int], is_dropped: bool) -> str:
     if "sets" in figures:
         what = f"{figures['images']:,} near duplicates in {counted(figures['sets'], 'set')}"
         effect = "keeps one of each"
     else:
         what, effect = f"{figures['images']:,} {kind}", f"leaves {'it' if figures['images'] == 1 else 'them'} out"
-    return f"{what}; {figures['dropped']:,} dropped" if figures["dropped"] else f"{what}; --drop {kind} {effect}"
+    if is_dropped:
+        return f"{what}; {figures['dropped']:,} dropped by --drop {kind}"
+    otherwise = f" ({figures['dropped']:,} dropped as another kind)" * bool(figures["dropped"])
+    return f"{what}{otherwise}; --drop {kind} {effect}"
 
 
 def describe_count(folder: str, stats: dict[str, Any]) -> Iterator[str]:

@@ -109,6 +109,11 @@ def audit_counts(manifest: Manifest) -> dict[str, dict[str, int]]:
     return {"near_duplicates": audit["near_duplicates"], **audit["flaws"]} if audit else {}
 
 
+def identical_dropped(manifest: Manifest) -> int:
+    """The copies that --duplicates drop left out. `duplicates_dropped` also counts near copies."""
+    return int(manifest["duplicates"]["copies"]) if manifest["options"].get("duplicates") == "drop" else 0
+
+
 def describe_image(manifest: Manifest) -> str:
     image = manifest["image"]
     size = f"{image['width']}x{image['height']}" if image["width"] and image["height"] else "varying size"

@@ -63,7 +63,7 @@ _OPTIONAL_FIELDS = {
         "flaws": _ByName(_whole_numbers("images", "dropped")),
     },
 }
-_OPTIONAL_OPTIONS = {"columns": _ByName(str), "target": [str]}
+_OPTIONAL_OPTIONS = {"columns": _ByName(str), "target": [str], "drop": [str]}
 
 
 def has_every_field(manifest: dict[str, Any]) -> bool:

@@ -15,7 +15,7 @@ from transforms.shards import contact_sheets
 from transforms.shards.audit_totals import AuditTotals
 from transforms.shards.checks import CheckedDataset
 from transforms.shards.hidden_labels import may_be_hidden
-from transforms.shards.warnings import audit_warnings, dataset_warnings
+from transforms.shards.warnings import dataset_warnings
 
 _SORTED_LINES = 500_000  # a longer list is streamed, in sorted runs of this many
 
@@ -77,7 +77,6 @@ def manifest(
     plan, duplicates = checked.plan, checked.duplicates
     height, width = map(checked.example_totals.side, ("height", "width"))
     features = plan.features_at(height, width)
-    audited = audit.recorded() if audit else None
     return {
         "format_version": plan.format_version,
         "classes": list(plan.classes),
@@ -95,9 +94,9 @@ def manifest(
         "rejected": dict(sorted(checked.rejects.reasons.items())),
         "ignored": dict(sorted(plan.listing.ignored.items(), key=lambda item: (-item[1], item[0]))[:20]),
         "duplicates": {name: getattr(duplicates, name) for name in ("sets", "copies", "label_conflicts", "leaks")},
-        **({"audit": audited} if audited else {}),
+        **({"audit": audit.recorded()} if audit else {}),
         "changes": _changes(checked, earlier_stats) if earlier_stats else None,
-        "warnings": [*dataset_warnings(checked), *(audit_warnings(audited["near_duplicates"]) if audited else ())],
+        "warnings": list(dataset_warnings(checked, audit)),
         "run": {
             "decoded": checked.written + duplicates.dropped - duplicates.reused,
             "reused": duplicates.reused,

@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator
 
+from transforms.config.parts import NEAR_DUPLICATES, AuditOptions
 from transforms.core.totals import ClassCounts
 from transforms.dataset import manifest as manifests
 from transforms.errors import counted, some
 from transforms.planning.warnings import listing_warnings, uneven_splits
+from transforms.shards.audit_totals import AuditTotals
 from transforms.shards.checks import CheckedDataset
 
 
-def dataset_warnings(checked: CheckedDataset) -> Iterator[str]:
+def dataset_warnings(checked: CheckedDataset, audit: AuditTotals | None = None) -> Iterator[str]:
     plan, duplicates = checked.plan, checked.duplicates
     yield from plan.warnings
     enlarged = checked.example_totals.enlarged
@@ -42,6 +44,8 @@ def dataset_warnings(checked: CheckedDataset) -> Iterator[str]:
     if duplicates.leaks:
         verb = "lay" if plan.splitting.drops_duplicates else "leak"
         yield f"Identical images {verb} across the source's splits in {counted(duplicates.leaks, 'case')}: {see}."
+    if audit and plan.auditing:
+        yield from _audit_warnings(audit, plan.auditing)
     if checked.example_totals.divided:
         yield (
             f"{checked.example_totals.divided:,} examples keep their split from the last version, although their "
@@ -49,9 +53,9 @@ def dataset_warnings(checked: CheckedDataset) -> Iterator[str]:
         )
 
 
-def audit_warnings(near_duplicates: dict[str, int]) -> Iterator[str]:
-    """Takes the manifest's counts of near duplicates."""
-    leaks, conflicts, dropped = (near_duplicates[name] for name in ("leaks", "label_conflicts", "dropped"))
+def _audit_warnings(audit: AuditTotals, options: AuditOptions) -> Iterator[str]:
+    leaks, conflicts = (audit.counts[NEAR_DUPLICATES, name] for name in ("leaks", "label_conflicts"))
+    dropped = NEAR_DUPLICATES in options.drop
     see = f"see {manifests.AUDIT}"
     if leaks:
         verb, remedy = ("lay", "") if dropped else ("leak", " --drop near_duplicates keeps one image of each set.")

@@ -23,7 +23,7 @@ def duplicates_section(manifest: manifests.Manifest, extras: Extras) -> Iterator
     if not found["sets"]:
         yield note("None.")
         return
-    figures = [found["sets"], found["label_conflicts"], found["leaks"], manifest["counts"]["duplicates_dropped"]]
+    figures = [found["sets"], found["label_conflicts"], found["leaks"], manifests.identical_dropped(manifest)]
     yield table(
         ["sets of identical images", "with different labels", "across the source's splits", "copies dropped"], [figures]
     )

@@ -1,0 +1,48 @@
+"""The stage that finds the sets of near duplicates. `audit.near.search` has its steps."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import apache_beam as beam
+import numpy as np
+import pyarrow as pa
+
+from transforms.audit.near import search, tables
+from transforms.planning.plan import Plan
+from transforms.wiring import GroupRows, Stage, singleton
+
+
+class FindNearDuplicates(Stage):
+    """Takes tables with the columns `hash` and `fingerprint`, and gives tables of `findings.MEMBERS`."""
+
+    def __init__(self, plan: beam.PCollection) -> None:
+        super().__init__()
+        self._plan = plan
+
+    def expand(self, images: beam.PCollection) -> beam.PCollection:
+        return search.steps(_BeamEngine(singleton(self._plan)), images)
+
+
+class _BeamEngine:
+    def __init__(self, plan: Any) -> None:
+        self._plan = plan
+
+    def each(self, step: search.Step, rows: beam.PCollection, counted: bool = False) -> beam.PCollection:
+        call = beam.FlatMap(_call_counted, step, self._plan) if counted else beam.FlatMap(step)
+        return rows | step.__name__ >> call
+
+    def grouped(self, name: str, step: search.Step, *inputs: beam.PCollection, rows_each: int = 1) -> beam.PCollection:
+        cells = inputs | f"CellsTo{name}" >> GroupRows(_cells, self._plan, rows_each)
+        return cells | name >> beam.FlatMap(_call_with_cell, step)
+
+
+def _cells(rows: pa.Table, plan: Plan, rows_each: int) -> np.ndarray:
+    return tables.cells(rows, search.cell_bits(plan.listing.found, rows_each))
+
+
+def _call_counted(rows: pa.Table, step: search.Step, plan: Plan) -> Iterable[pa.Table]:
+    return step(rows, plan.listing.found)
+
+
+def _call_with_cell(cell: tuple[pa.Table | None, ...], step: search.Step) -> Iterable[pa.Table]:
+    return step(*cell)

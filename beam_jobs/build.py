@@ -36,11 +36,16 @@ def add_stages(listed: beam.PCollection, config: BuildConfig, source: Source) ->
     earlier = plan | ReadLastVersion() if config.versioned else None
     images, rejected = listed | PackImages(source, plan, earlier)
     unique = images | FindDuplicates(plan, earlier)
+    findings = None
+    if config.auditing:
+        from transforms.audit_images import AuditImages
+
+        unique, rejected, findings = (unique, rejected) | AuditImages(config, plan, earlier)
     examples = unique | AssignSplits(config, plan)
     frequencies = examples | CountBinaryFrequencies()
     checked = (examples, frequencies, rejected, unique.findings) | CheckDataset(plan)
     shards = examples | WriteShards(plan, checked)
-    return (shards, rejected, unique.dropped, unique.sets) | Publish(checked)
+    return (shards, rejected, unique.dropped, unique.sets) | Publish(checked, findings)
 
 
 def _with_transform(source: Source, config: BuildConfig) -> Source:

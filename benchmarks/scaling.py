@@ -96,8 +96,34 @@ def boxes(images: Path, scratch: Path) -> None:
     report("20 copies, and with 7 COCO boxes each", build(folder, rounds=3), build(folder, "--boxes", coco, rounds=3))
 
 
+def audit(images: Path, scratch: Path) -> None:
+    folder = workloads.write(images, scratch / "in", 20)
+    report("20 copies, and with --audit", *(build(folder, *SPLITS, *flag, rounds=3) for flag in ((), ("--audit",))))
+    sets = (_distinct(images, scratch / f"{count}", count) for count in (20_000, 200_000))
+    runs = (build(folder, "--size=32", "--audit", *SPLITS) for folder in sets)
+    report("20,000 and 200,000 distinct tiny images, with --audit", *runs)
+
+
+def _distinct(images: Path, output: Path, count: int) -> Path:
+    """Each image is a blend of random parts of two photos, so that it has a photo's texture and copies none."""
+    chance, photos = random.Random(0), []
+    for path in sorted(images.rglob("*.jpg")):
+        with Image.open(path) as image:
+            photos.append(image.convert("RGB").resize((96, 96)))
+
+    def part() -> Image.Image:
+        left, top = chance.randrange(64), chance.randrange(64)
+        return chance.choice(photos).crop((left, top, left + 32, top + 32))
+
+    for number in range(count):
+        folder = output / f"class{number % 10}"
+        folder.mkdir(parents=True, exist_ok=True)
+        Image.blend(part(), part(), 0.5).save(folder / f"{number}.jpg", quality=90)
+    return output
+
+
 CASES: dict[str, Callable[[Path, Path], None]] = {
-    case.__name__: case for case in (start_up, classes, night, rows, pixels, archives, boxes)
+    case.__name__: case for case in (start_up, classes, night, rows, pixels, archives, boxes, audit)
 }
 
 if __name__ == "__main__":

@@ -27,7 +27,8 @@ class FindDuplicates(Stage):
     """Takes tables of `rows.PACKED`, and gives the collections of `Unique`.
 
     With `earlier`, the rows of `ReadLastVersion`, it also recognises the images that were renamed or have returned,
-    and adds to the `History` what has changed and what the new version must remember.
+    and adds to the `History` what has changed and what the new version must remember. With --drop,
+    `AuditImages` adds those instead.
     """
 
     def __init__(self, plan: beam.PCollection, earlier: beam.PCollection | None = None) -> None:
@@ -46,16 +47,34 @@ class FindDuplicates(Stage):
         unique = Unique(*(outputs[name] for name in Unique._fields))
         if self._earlier is None:
             return unique
-        by_key = (outputs.changed,) | "ByKey" >> GroupRows(changes.key_cells, plan)
-        edits = by_key | "FindEdits" >> beam.FlatMap(_find_edits, plan).with_outputs("findings", main="changed")
+        edits = outputs.changed | FindEdits(self._plan)
         if history:
             history.memory_files, history.changed = outputs.memory_files, edits.changed
-        return unique._replace(findings=(unique.findings, edits.findings) | beam.Flatten())
+        return unique._replace(findings=(unique.findings, edits.totals) | beam.Flatten())
+
+
+class Edits(NamedTuple):
+    changed: beam.PCollection  # tables of `changes.CHANGED`
+    totals: beam.PCollection  # `duplicates.DuplicateTotals`
+
+
+class FindEdits(Stage):
+    """Takes tables of `changes.CHANGED`, and joins the addition and the removal of one key into an edit."""
+
+    def __init__(self, plan: beam.PCollection) -> None:
+        super().__init__()
+        self._plan = plan
+
+    def expand(self, changed: beam.PCollection) -> Edits:
+        plan = singleton(self._plan)
+        by_key = (changed,) | "ByKey" >> GroupRows(changes.key_cells, plan)
+        edits = by_key | beam.FlatMap(_find_edits, plan).with_outputs("totals", main="changed")
+        return Edits(edits.changed, edits.totals)
 
 
 def _find_edits(cell: tuple[Any], plan: Plan) -> Iterator[Any]:
     yield (changed := changes.find_edits(cell[0], plan))
-    yield TaggedOutput("findings", duplicates.DuplicateTotals(changes=changes.count(changed)))
+    yield TaggedOutput("totals", duplicates.DuplicateTotals(changes=changes.count(changed)))
 
 
 def _examine(cell: tuple[Any, ...], plan: Plan) -> Iterator[Any]:

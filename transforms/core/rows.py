@@ -156,6 +156,17 @@ def content_hashes(rows: pa.Table) -> np.ndarray:
     return np.frombuffer(column.buffers()[1], np.uint64, 2 * len(column), 16 * column.offset).reshape(-1, 2)
 
 
+def set_hashes(rows: pa.Table) -> np.ndarray:
+    """A number that identical images share. So do near duplicates, once the audit has given them a `set`."""
+    if "set" in rows.column_names:
+        rows = pa.table({"hash": pc.coalesce(rows["set"], rows["hash"])})
+    return content_hashes(rows)[:, 0]
+
+
+def without_fingerprints(rows: pa.Table) -> pa.Table:
+    return with_columns(rows, fingerprint=pa.nulls(len(rows), pa.binary()))
+
+
 def with_carried(texts: pa.ChunkedArray, rows: pa.Table) -> list[bytes]:
     """Each row's text, followed by its cells, boxes and mask if it has any. Rows that a user made may lack those."""
     if all(rows[name].null_count == len(rows) for name in {"cells", "boxes", "mask"}.intersection(rows.column_names)):

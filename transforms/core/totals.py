@@ -62,6 +62,10 @@ class Rejects(Total):
     def count(self) -> int:
         return self.reasons.total()
 
+    def without(self, reasons: Sequence[str]) -> "Rejects":
+        counts = Counter({reason: count for reason, count in self.reasons.items() if reason not in reasons})
+        return Rejects(counts, [reject for reject in self.first if reject[1] not in reasons], self.fresh)
+
 
 @dataclass
 class ClassCounts(Total):

@@ -1,4 +1,4 @@
-"""Stopping a night that leaves out an option by which the last version was divided or labelled."""
+"""Noticing a night that leaves out an option by which the last version was divided, labelled or audited."""
 
 import shlex
 from collections.abc import Mapping
@@ -22,6 +22,22 @@ def refuse_forgotten(config: BuildConfig, version: str, options: Mapping[str, An
             f"This run leaves out what the last version, {version}, was built with, so images could change {what}. "
             f"Nothing was changed.\n  To keep the {whole}, add: {before}\n  If it is meant, add: {without}"
         )
+
+
+def forgotten_audit(config: BuildConfig, version: str, options: Mapping[str, Any]) -> tuple[str, ...]:
+    """Returns a warning if the last `version` was audited or had --drop, and `config` leaves that out.
+
+    It is no error, because no image changes its split or its class.
+    """
+    losses = []
+    if options.get("drop") and not config.drop:
+        losses.append("the images that it dropped are back")
+    if options.get("audit") and not config.auditing:
+        losses.append("near duplicates are no longer found, nor kept in one split")
+    if not losses:
+        return ()
+    flag = f"--drop {','.join(options['drop'])}" if options.get("drop") else "--audit"
+    return (f"This run leaves out {flag}, which {version} was built with, so {', and '.join(losses)}.",)
 
 
 def is_given(config: BuildConfig, name: str) -> bool:

@@ -10,7 +10,7 @@ from transforms.dataset.manifest import Manifest
 from transforms.dataset.writing import output
 from transforms.errors import InputError, some
 from transforms.planning import salvage
-from transforms.planning.forgotten import refuse_forgotten
+from transforms.planning.forgotten import forgotten_audit, refuse_forgotten
 
 
 @dataclass(frozen=True)
@@ -78,6 +78,7 @@ def _newest_whole(config: BuildConfig, found: output.Output) -> History:
         found = replace(found, damaged=[*found.damaged, *spoilt])
     if not (manifest and config.versioned):
         return History(found, warnings=warnings)
+    warnings += forgotten_audit(config, found.last_version, manifest["options"])
     lost = tuple(name for name in found.damaged if name.startswith("index/") or manifests.is_memory_file(name))
     if mended := [name for name in found.damaged if name not in lost]:
         warnings += (f"{found.last_version} is damaged in {some(mended)}. This version is whole, and lost nothing.",)

@@ -36,6 +36,7 @@ class LastVersion:
     damaged: frozenset[str] = frozenset()  # its files that must not be read
     stand_in: Manifest | None = None  # for a manifest that is lost
     remembered: int = 0  # the rows of its memory of splits
+    dropped_kinds: tuple[str, ...] = ()  # its --drop
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class Plan(DatasetSpec):
     claim: Claim
     replaces: str | None  # the run id of the dataset that --overwrite replaces
     last: LastVersion | None
-    warnings: tuple[str, ...] = ()  # about damage to the last version
+    warnings: tuple[str, ...] = ()  # about the last version
 
     @property
     def cell_bits(self) -> int:
@@ -92,7 +93,8 @@ def decide(listing: ListingSummary, config: BuildConfig, source: Source) -> Deci
     spec = specify(listing, config, source, history.classes)
     same = manifest is not None and manifest["fingerprint"] == spec.fingerprint()
     if manifest and same and not found.damaged and not found.lost:
-        require_few_rejects(spec.limits.rejected, manifest["counts"]["found"], Rejects(Counter(manifest["rejected"])))
+        rejects = Rejects(Counter(manifest["rejected"])).without(spec.dropped_kinds)
+        require_few_rejects(spec.limits.rejected, manifest["counts"]["found"], rejects)
         return Decision(spec, history, None, is_up_to_date=True)
     found.refuse_foreign(config.output)
     if manifest and not (same or config.overwrite or config.versioned):
@@ -150,6 +152,7 @@ def _last_version(spec: DatasetSpec, config: BuildConfig, history: History) -> L
         and all(before[name] == options[name] for name in ("split_map", "group_column", "seed")),
         damaged=damaged,
         remembered=sum(entry.get("rows", 0) for entry in manifest.get("extra_files", {}).values()),
+        dropped_kinds=tuple(before.get("drop", ())),
     )
 
 

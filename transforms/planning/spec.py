@@ -56,6 +56,10 @@ class DatasetSpec:
         return self.recipe.pixels
 
     @property
+    def dropped_kinds(self) -> tuple[str, ...]:
+        return self.auditing.drop if self.auditing else ()
+
+    @property
     def features(self) -> Features:
         """What each record holds. The image's sides are left open, because only decoding settles them."""
         return self.features_at(None, None)

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from transforms.config.parts import NEAR_DUPLICATES
 from transforms.core.totals import ClassCounts, Rejects
 from transforms.dataset import manifest as manifests
 from transforms.dataset.statistics import normalizer
-from transforms.errors import InputError, JobError
+from transforms.errors import InputError, JobError, describe_counts
 from transforms.planning.plan import Plan, require_few_rejects
 from transforms.shards.example_totals import ExampleTotals
 from transforms.splits.duplicates import DuplicateTotals
@@ -82,7 +83,9 @@ def check(
             "lost or repeated some. Nothing is published. Use DirectRunner, DataflowRunner or FlinkRunner, and "
             "filter rows before OpenOutput."
         )
-    require_few_rejects(plan.limits.rejected, plan.listing.found, rejects)
+    require_few_rejects(plan.limits.rejected, plan.listing.found, rejects.without(plan.dropped_kinds))
+    if plan.auditing:
+        _check_audit(checked)
     if plan.sharding.normalize in ("mean_range", "standard") and not checked.examples(plan.stats_split):
         raise InputError(f"The split {plan.stats_split!r} has no example to normalise by. Choose a --stats_split.")
     if plan.last:
@@ -90,6 +93,16 @@ def check(
     if not (plan.last and plan.last.pins_splits):
         _check_counted_shares(checked)
     return checked
+
+
+def _check_audit(checked: CheckedDataset) -> None:
+    if checked.duplicates.audited != checked.duplicates.examined:
+        raise JobError("An audit was asked for, but no step made it. Nothing is published. Use `add_stages`.")
+    if not checked.written:
+        raise JobError(
+            f"--drop {','.join(checked.plan.dropped_kinds)} leaves out every usable image "
+            f"({describe_counts(checked.rejects.reasons)}). Nothing is published. Drop fewer kinds, or use --audit."
+        )
 
 
 def _check_version(checked: CheckedDataset, before: int) -> None:
@@ -110,19 +123,23 @@ def _check_version(checked: CheckedDataset, before: int) -> None:
         )
     removed = changes["removed"]
     if limits.shrink.passed_by(removed, before):
+        gone = "gone or left out by --drop" if checked.plan.dropped_kinds else "gone"
         raise JobError(
-            f"{removed:,} of the last version's {before:,} examples are gone, more than --max_shrink "
+            f"{removed:,} of the last version's {before:,} examples are {gone}, more than --max_shrink "
             f"{limits.shrink}. No version is published. Restore them or, if it is meant, raise --max_shrink."
         )
 
 
 def _check_counted_shares(checked: CheckedDataset) -> None:
     plan = checked.plan
+    copies, remedy = "identical images", "Add --duplicates drop."
+    if plan.auditing:
+        kinds = ",".join(dict.fromkeys([NEAR_DUPLICATES, *plan.dropped_kinds]))
+        copies, remedy = "identical images and near duplicates", f"Add --duplicates drop --drop {kinds}."
     for share in filter(lambda share: share.count, plan.splitting.shares):
         for name in plan.classes:
             got = checked.counts[share.name].present[name]
             if got != share.count and (got or not plan.last):
                 raise InputError(
-                    f"{share} cannot be met for the class {name!r}: identical images stay together, which gives "
-                    f"{got}. Add --duplicates drop."
+                    f"{share} cannot be met for the class {name!r}: {copies} stay together, which gives {got}. {remedy}"
                 )

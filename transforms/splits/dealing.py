@@ -1,6 +1,6 @@
 """The one mechanism behind every generated split.
 
-A unit is a group, else a set of identical images, and is never divided. Its stratum is its rarest class. Units with
+A unit is a group, else a set of copies, and is never divided. Its stratum is its rarest class. Units with
 a split from the source or an earlier version are pinned. The free ones are dealt in two rounds, each against quotas
 that count all that is settled: first the units that mix classes, then those of one class, which make up the balance.
 A row whose `split` is null is still to be dealt.
@@ -26,6 +26,13 @@ from transforms.splits.pins import find_pins
 CELL_ROWS = 32_768  # small strata share a cell, and a larger one is cut into hash cells
 _REFINEMENTS = 4
 
+# The columns that the audit adds to `rows.PACKED`. They are null for an image that has no near duplicate.
+IN_SET = pa.schema(
+    [
+        ("set", pa.binary(16)),
+        ("set_group", pa.string()),  # one of the groups in its set, which a member without a group is dealt with
+    ]
+)
 # The columns that `prepare` adds to `rows.PACKED`.
 DEALING = pa.schema(
     [
@@ -40,9 +47,10 @@ Quotas = dict[tuple[int, int], list[int]]  # by (cell, class): examples for each
 
 
 def unit_ids(rows: pa.Table, joined: dict[str, str]) -> np.ndarray:
-    units = rowlib.content_hashes(rows)[:, 0].copy()
-    groups = rows["group"].drop_null().to_pylist()
-    units[rowlib.array(rows["group"].is_valid())] = rowlib.hashes([joined.get(name, name).encode() for name in groups])
+    units = rowlib.set_hashes(rows).copy()
+    groups = pc.coalesce(rows["group"], rows["set_group"]) if "set_group" in rows.column_names else rows["group"]
+    names = groups.drop_null().to_pylist()
+    units[rowlib.array(groups.is_valid())] = rowlib.hashes([joined.get(name, name).encode() for name in names])
     return units
 
 

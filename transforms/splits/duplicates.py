@@ -22,7 +22,9 @@ class DuplicateTotals(Total):
 
     sets: int = 0
     copies: int = 0  # images beyond the first of each set
-    dropped: int = 0
+    dropped: int = 0  # with the near duplicates that --drop leaves out
+    audited: int = 0  # the images that came through the audit
+    examined: int = 0  # those that should have
     label_conflicts: int = 0  # sets whose labels differ
     leaks: int = 0  # sets that lie in several of the source's splits
     first: list[tuple[bool, str]] = sample()  # (harmless, the set's first few copies as JSON)
@@ -70,8 +72,7 @@ def examine(
     was_written = rows["last_split"].is_valid()
     earlier = last_version.NO_ROWS if earlier is None else earlier
     if plan.last:
-        images, groups_before = remembered or memory.Remembered()
-        known = memory.Remembered(pa.concat_tables([memory.images_of(earlier, plan), images]), groups_before)
+        known = memory.with_last(remembered or memory.Remembered(), earlier, plan)
         rows = memory.pin_by_content(last_version.recall_by_content(rows, earlier), known.images)
     members = identical_sets(rows)
     numbers = np.concatenate([np.zeros(0, np.int64), *members])
@@ -93,11 +94,16 @@ def examine(
         rows = _share_groups(rows)
     kept, dropped = (rows.filter(~drop), rows.filter(drop)) if totals.dropped else (rows, rows.slice(0, 0))
     dropped = rowlib.with_columns(dropped, reason=last_version.DUPLICATE)
+    if plan.auditing and not plan.output.versioned:
+        dropped = rowlib.without_fingerprints(dropped)
+    totals.examined = len(kept)
     changed = memory_file = None
     if plan.last:
         changed, last_split = changes.compare(kept, earlier)
         kept = rowlib.with_columns(kept, last_split=pc.coalesce(last_split, kept["last_split"]))
-        if memory_file := memory.carry_on(kept, known, plan):
+        if plan.dropped_kinds:  # only the audit knows which of these become examples
+            changed = None
+        elif memory_file := memory.carry_on(kept, known, plan):
             totals.memory_files[memory_file.name] = memory_file.rows
     return DuplicatesOfCell(kept, dropped, sets, links, totals, changed, memory_file)
 

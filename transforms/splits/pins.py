@@ -1,4 +1,4 @@
-"""Which split an example must keep, because it, an identical image or its group has had one before."""
+"""Which split an example must keep, because it, a copy of it or its group has had one before."""
 
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ class Pins(NamedTuple):
 
 
 def find_pins(rows: pa.Table, pool: np.ndarray, unit_of: np.ndarray, groups: pa.Table | None, plan: Plan) -> Pins:
-    """An image's own pin comes first, then an identical image's, then its group's, and last the rest of its unit's.
+    """An image's own pin comes first, then an identical image's, a near duplicate's, its group's and its unit's.
 
     `rows` are whole units, numbered by `unit_of`, and `groups` has the rows of `memory.MEMORY` for their groups.
     """
@@ -38,12 +38,14 @@ def find_pins(rows: pa.Table, pool: np.ndarray, unit_of: np.ndarray, groups: pa.
         return np.select([pins < free for pins in choices], choices, free)
 
     own = numbered(rows["pin"])
-    if not plan.splitting.group_column:  # a unit is then a set of identical images
+    twins = rowlib.array(pc.index_in(rows["hash"], rows["hash"]))
+    if not plan.splitting.group_column:  # a unit is then a set of copies
         of_unit = least(own, unit_of)
-        return Pins(first(own, of_unit), first(own, of_unit) != of_unit)
+        splits = first(own, least(own, twins), of_unit)
+        return Pins(splits, splits != of_unit)
     groups = memory.first_splits(memory.NOTHING if groups is None else groups, plan)
     of_group = numbered(groups["split"].take(pc.index_in(rows["group"], groups["group"])))
-    twins = rowlib.array(pc.index_in(rows["hash"], rows["hash"]))
+    _, copies = np.unique(rowlib.set_hashes(rows), return_inverse=True)
     of_unit = first(least(of_group, unit_of), least(own, unit_of))
-    splits = first(own, least(own, twins), least(of_group, twins), of_unit)
+    splits = first(own, least(own, twins), least(own, copies), least(of_group, copies), of_unit)
     return Pins(splits, (splits != of_unit) | (splits != first(of_group, of_unit)))

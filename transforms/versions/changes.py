@@ -24,9 +24,20 @@ class Comparison(NamedTuple):
     last_split: pa.ChunkedArray  # of each example's partner, or null
 
 
+def comparable(rows: pa.Table) -> pa.Table:
+    """Returns the examples among these rows, with only the columns that the changes and the memory are made from."""
+    return rowlib.usable(_with_label_hashes(rows).select(["key", "hash", "order", "split", "reason", "label_hash"]))
+
+
+def _with_label_hashes(rows: pa.Table) -> pa.Table:
+    if "label_hash" in rows.column_names:
+        return rows
+    return rowlib.with_columns(rows, label_hash=rowlib.label_hashes(rows))
+
+
 def compare(rows: pa.Table, earlier: pa.Table) -> Comparison:
     """Pairs the examples of one content cell with the last version's."""
-    labels, old_labels = rowlib.label_hashes(rows), rowlib.array(earlier["label_hash"])
+    labels, old_labels = rowlib.array(_with_label_hashes(rows)["label_hash"]), rowlib.array(earlier["label_hash"])
     partner = rowlib.array(pc.index_in(_identity(rows), _identity(earlier)).fill_null(-1)).copy()
     same_key = partner >= 0
     for marks, old_marks in ((labels, old_labels), (np.zeros_like(labels), np.zeros_like(old_labels))):

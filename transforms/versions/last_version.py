@@ -75,8 +75,11 @@ def recall_by_key(rows: pa.Table, earlier: pa.Table, plan: Plan) -> pa.Table:
     decoded = pc.or_(old["hash"].is_valid(), pc.is_in(old["reason"], pa.array(Rejected.REASONS)))
     reuse = pc.and_(pc.and_(unchanged, decoded), rows["reason"].is_null())
     dropped = pc.equal(old["reason"], DUPLICATE).fill_null(False)
+    if plan.last.dropped_kinds:  # the twin that would lend its stored bytes may have been dropped too
+        reuse = pc.and_not(reuse, dropped)
     old = rowlib.with_columns(old, **{name: pc.if_else(dropped, None, old[name]) for name in ("reason", "detail")})
-    recalled = {name: pc.if_else(reuse, old[name], rows[name]) for name in rowlib.DECODED.names}
+    names = [name for name in rowlib.DECODED.names if plan.auditing or name not in ("fingerprint", "quality")]
+    recalled = {name: pc.if_else(reuse, old[name], rows[name]) for name in names}
     return rowlib.with_columns(rows, **recalled, reused=reuse)
 
 

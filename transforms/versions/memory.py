@@ -51,6 +51,11 @@ def images_of(earlier: pa.Table, plan: Plan) -> pa.Table:
     return _noted(earlier, ["order", "hash", "split"], plan)
 
 
+def with_last(remembered: Remembered, earlier: pa.Table, plan: Plan) -> Remembered:
+    """Adds the last version's own examples to its memory."""
+    return remembered._replace(images=pa.concat_tables([images_of(earlier, plan), remembered.images]))
+
+
 def groups_of(earlier: pa.Table, plan: Plan) -> pa.Table:
     """The groups among rows of the last version's index, as rows of MEMORY."""
     if not plan.splitting.group_column:

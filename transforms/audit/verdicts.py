@@ -1,0 +1,145 @@
+"""What becomes of each audited image: which set it belongs to, and whether --drop leaves it out."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from transforms.audit import findings
+from transforms.audit.quality import Flagged
+from transforms.config.parts import NEAR_DUPLICATES
+from transforms.core import rows as rowlib
+from transforms.core.totals import count_true
+from transforms.planning.plan import Plan
+from transforms.splits.dealing import IN_SET
+from transforms.splits.duplicates import DuplicateTotals
+
+AUDITED = pa.schema([*rowlib.PACKED, *IN_SET])
+_MATCHED = AUDITED.append(findings.MEMBERS.field("score"))
+
+
+class Verdicts(NamedTuple):
+    kept: pa.Table  # of AUDITED
+    flawed: pa.Table  # of `rows.PACKED`; they join the rejected images
+    copies: pa.Table  # the same; they join the dropped duplicates
+    findings: pa.Table  # of `findings.FINDINGS`
+    links: list[tuple[str, ...]]  # groups that share a set
+    totals: DuplicateTotals
+
+
+def fingerprints(rows: pa.Table) -> pa.Table:
+    """Returns one row for each content hash."""
+    firsts = pc.index_in(pc.unique(rows["hash"]), rows["hash"])
+    rows = rows.select(["hash", "fingerprint"])
+    return rows if len(firsts) == len(rows) else rows.take(firsts)
+
+
+def with_sets(rows: pa.Table, members: pa.Table | None) -> pa.Table:
+    """Gives each row the set of its content hash, if any. Both tables cover the same range of hashes."""
+    members = findings.MEMBERS.empty_table() if members is None else members
+    found = members.take(pc.index_in(rows["hash"], members["hash"]))
+    return rowlib.with_columns(rowlib.conform(rows, _MATCHED), set=found["set"], score=found["score"])
+
+
+def set_cells(rows: pa.Table, plan: Plan) -> np.ndarray:
+    """Returns cells that divide no set, whether of near duplicates or of identical images."""
+    return rowlib.hash_range(rowlib.set_hashes(rows), plan.cell_bits)
+
+
+def judge(rows: pa.Table, flaws: dict[str, Flagged], plan: Plan) -> Verdicts:
+    """Takes a whole cell of `set_cells`, and the flaws of its rows."""
+    assert plan.auditing
+    drop = plan.auditing.drop
+    reasons = np.full(len(rows), None, object)
+    for kind in reversed([kind for kind in drop if kind in flaws]):
+        reasons[flaws[kind].at] = kind
+    flawed = reasons.astype(bool)
+    members = _ranked_members(rows, flawed, plan)
+    copies = np.zeros(len(rows), bool)
+    if NEAR_DUPLICATES in drop:
+        sets = rows["set"].take(members)
+        copies[members] = (rowlib.array(pc.index_in(sets, sets)) != np.arange(len(members))) & ~flawed[members]
+        reasons[copies] = NEAR_DUPLICATES
+    dropped = flawed | copies
+
+    links: list[tuple[str, ...]] = []
+    if plan.splitting.group_column and plan.splitting.shares:
+        rows, links = _join_groups(rows)
+    if plan.last and dropped[members].any():
+        rows = _inherit_pins(rows, members, dropped)
+    kept = rowlib.conform(rows, AUDITED)
+    flawed_rows = _left_out(rows, flawed, reasons)
+    # A rejected image counts neither as reused nor as decoded.
+    totals = DuplicateTotals(audited=len(rows), dropped=int(copies.sum()), reused=-count_true(flawed_rows["reused"]))
+    return Verdicts(
+        kept=kept.filter(~dropped) if dropped.any() else kept,
+        flawed=flawed_rows,
+        copies=_left_out(rows, copies, reasons),
+        findings=_findings(rows, members, flaws, dropped),
+        links=links,
+        totals=totals,
+    )
+
+
+def _ranked_members(rows: pa.Table, flawed: np.ndarray, plan: Plan) -> np.ndarray:
+    """Returns the row numbers of each set in turn: the sound first, and then by the rule of --duplicates drop."""
+    ranks = {
+        "set": rows["set"],
+        "flawed": flawed,
+        "in_train": pc.equal(rows["split"], rowlib.TRAIN),
+        "unlabelled": rows["labels"].is_null(),
+        "blank_target": _has_blank_target(rows, plan),
+        "new": rows["last_split"].is_null(),
+        "key": rows["key"],
+    }
+    members = np.flatnonzero(rowlib.array(rows["set"].is_valid()))
+    order = pc.sort_indices(pa.table(ranks).take(members), [(name, "ascending") for name in ranks])
+    return np.asarray(members[rowlib.array(order)])
+
+
+def _has_blank_target(rows: pa.Table, plan: Plan) -> np.ndarray:
+    blank = np.ones(len(rows), bool)
+    for at, _ in enumerate(plan.carried.targets, len(plan.carried.columns)):
+        blank &= rowlib.array(pc.equal(pc.list_element(rows["cells"], at), "nan").fill_null(True))
+    return blank
+
+
+def _first_of_set(rows: pa.Table, among: pa.Table, column: str) -> pa.ChunkedArray:
+    """Returns for each row the first value in this column that its set has `among` the given rows, or null."""
+    among = among.select(["set", column]).drop_null()
+    return among[column].take(pc.index_in(rows["set"], among["set"]))
+
+
+def _join_groups(rows: pa.Table) -> tuple[pa.Table, list[tuple[str, ...]]]:
+    """Gives each set the first of its groups, and links the others to that one."""
+    first = _first_of_set(rows, rows.select(["set", "group"]).sort_by("group"), "group")
+    pairs = pa.table({"first": first, "other": rows["group"]}).filter(pc.not_equal(first, rows["group"]))
+    pairs = pairs.group_by(pairs.column_names, use_threads=False).aggregate([])
+    links = list(zip(pairs["first"].to_pylist(), pairs["other"].to_pylist(), strict=True))
+    return rowlib.with_columns(rows, set_group=first), links
+
+
+def _inherit_pins(rows: pa.Table, members: np.ndarray, dropped: np.ndarray) -> pa.Table:
+    """A set keeps its generated split although the only members that have had one are now dropped."""
+    pins = rows.select(["set", "pin"])
+    is_held = _first_of_set(rows, pins.filter(~dropped), "pin").is_valid()
+    inherited = pc.if_else(is_held, None, _first_of_set(rows, pins.take(members), "pin"))
+    return rowlib.with_columns(rows, pin=pc.coalesce(rows["pin"], inherited))
+
+
+def _left_out(rows: pa.Table, chosen: np.ndarray, reasons: np.ndarray) -> pa.Table:
+    """No shard holds these pixels, so the rows lose their hash, and the next version decodes them again."""
+    rows = rowlib.conform(rows.drop_columns(["hash", "fingerprint"]).filter(chosen), rowlib.PACKED)
+    kinds = pa.array(reasons[chosen], pa.string())
+    detail = pc.binary_join_element_wise("left out by --drop", kinds, " ")
+    return rowlib.with_columns(rows, reason=kinds, detail=detail, fresh=False)
+
+
+def _findings(rows: pa.Table, members: np.ndarray, flaws: dict[str, Flagged], dropped: np.ndarray) -> pa.Table:
+    described = rowlib.with_columns(rowlib.conform(rows, findings.FINDINGS), dropped=dropped)
+    parts = [rowlib.with_columns(described.take(members), kind=NEAR_DUPLICATES)]
+    for kind, flagged in flaws.items():
+        part = rowlib.conform(described.drop_columns("set").take(flagged.at), findings.FINDINGS)
+        parts.append(rowlib.with_columns(part, kind=kind, score=flagged.scores))
+    return pa.concat_tables(parts)

@@ -1,0 +1,102 @@
+"""The stage that finds near duplicates and flawed images, and leaves out the kinds that --drop names."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import apache_beam as beam
+import pyarrow as pa
+from apache_beam.pvalue import TaggedOutput
+
+from transforms.audit import quality, verdicts
+from transforms.config.build import BuildConfig
+from transforms.core import rows as rowlib
+from transforms.find_duplicates import FindEdits, Unique
+from transforms.find_near_duplicates import FindNearDuplicates
+from transforms.planning.plan import Plan
+from transforms.splits.duplicates import DuplicateTotals, content_cells
+from transforms.versions import changes, last_version, memory
+from transforms.wiring import GroupRows, Stage, compact, singleton, summed
+from transforms.wiring.history import history_of
+
+
+class Audited(NamedTuple):
+    unique: Unique  # its images are tables of `verdicts.AUDITED`, and those of one set are in the same table
+    rejected: beam.PCollection  # with the flawed images that were dropped
+    findings: beam.PCollection  # tables of `findings.FINDINGS`, for `Publish`
+
+
+class AuditImages(Stage):
+    """Takes what `FindDuplicates` gives and the rejected rows, and gives the collections of `Audited`.
+
+    `earlier` is what `ReadLastVersion` gives.
+    """
+
+    def __init__(self, config: BuildConfig, plan: beam.PCollection, earlier: beam.PCollection | None = None) -> None:
+        super().__init__()
+        self._config, self._plan, self._earlier = config, plan, earlier
+
+    def expand(self, inputs: tuple[Unique, beam.PCollection]) -> Audited:
+        (unique, rejected), plan = inputs, singleton(self._plan)
+        members = unique.images | beam.Map(verdicts.fingerprints) | FindNearDuplicates(self._plan)
+        sizes = summed(unique.images | "CountSizes" >> beam.Map(quality.SizeCounts.of), quality.SizeCounts)
+        rows = unique.images  # only the next version has any more use for a fingerprint
+        rows = compact(rows if self._config.versioned else rows | beam.Map(rowlib.without_fingerprints))
+        matched = (rows, members) | "ByContent" >> GroupRows(content_cells, plan) | beam.FlatMap(_match)
+        cells = (matched,) | "BySet" >> GroupRows(verdicts.set_cells, plan)
+        tags = verdicts.Verdicts._fields[1:]
+        judged = cells | "Judge" >> beam.FlatMap(_judge, plan, sizes).with_outputs(*tags, main="kept")
+
+        totals = [unique.findings, judged.totals]
+        if self._config.splitting.group_column:
+            unique = unique._replace(links=(unique.links, judged.links) | "AllLinks" >> beam.Flatten())
+        if self._config.auditing and self._config.auditing.drop:
+            rejected = (rejected, judged.flawed) | "AllRejected" >> beam.Flatten()
+            unique = unique._replace(dropped=(unique.dropped, judged.copies) | "AllDropped" >> beam.Flatten())
+            if self._earlier is not None:
+                totals += self._list_changes(judged.kept, self._earlier)
+        unique = unique._replace(images=judged.kept, findings=totals | "AllTotals" >> beam.Flatten())
+        return Audited(unique, rejected, judged.findings)
+
+    def _list_changes(self, kept: beam.PCollection, earlier: beam.PCollection) -> list[beam.PCollection]:
+        """Does what `FindDuplicates` must put off until the drops are known. Returns collections of totals."""
+        plan, history = singleton(self._plan), history_of(self._plan)
+        inputs = [kept | "Now" >> beam.Map(changes.comparable), earlier | "Before" >> beam.Map(changes.comparable)]
+        inputs += [history.images, history.groups] if history else []
+        cells = tuple(inputs) | "WithEarlier" >> GroupRows(content_cells, plan)
+        found = cells | "Compare" >> beam.FlatMap(_compare, plan).with_outputs("memory_files", "totals", main="changed")
+        edits = found.changed | FindEdits(self._plan)
+        if history:
+            history.memory_files, history.changed = found.memory_files, edits.changed
+        return [found.totals, edits.totals]
+
+
+def _match(cell: tuple[pa.Table | None, pa.Table | None]) -> Iterator[pa.Table]:
+    rows, members = cell
+    if rows:
+        yield verdicts.with_sets(rows, members)
+
+
+def _judge(cell: tuple[pa.Table], plan: Plan, sizes: quality.SizeCounts) -> Iterator[Any]:
+    (rows,) = cell
+    result = verdicts.judge(rows, quality.flaws(rows, sizes), plan)
+    if len(result.kept):
+        yield result.kept
+    for tag in ("flawed", "copies", "findings"):
+        if len(table := getattr(result, tag)):
+            yield TaggedOutput(tag, table)
+    yield from (TaggedOutput("links", link) for link in result.links)
+    yield TaggedOutput("totals", result.totals)
+
+
+def _compare(cell: tuple[Any, ...], plan: Plan) -> Iterator[Any]:
+    if not plan.last:
+        return
+    kept, earlier, images, groups, *_ = *cell, None, None
+    kept, earlier = kept or last_version.NO_ROWS, earlier or last_version.NO_ROWS
+    yield changes.compare(kept, earlier).changed
+    known = memory.with_last(memory.Remembered(images or memory.NOTHING, groups or memory.NOTHING), earlier, plan)
+    if file := memory.carry_on(kept, known, plan):
+        totals = DuplicateTotals()
+        totals.memory_files[file.name] = file.rows
+        yield TaggedOutput("memory_files", file)
+        yield TaggedOutput("totals", totals)

@@ -13,7 +13,7 @@ from transforms.core.totals import Total, counter
 from transforms.images.scores import Scores
 
 # An image is flagged when its score is below the threshold of that kind.
-THRESHOLDS = {"blank": 0.04, "blurry": 0.37, "dark": 0.3, "bright": 0.4, "tiny": 0.25}
+THRESHOLDS = {"blank": 0.04, "blurry": 0.4, "dark": 0.3, "bright": 0.4, "tiny": 0.25}
 _AMPLE_SIDE = 512  # a web photo is not tiny just because the others come straight from a camera
 
 

@@ -18,12 +18,15 @@ class Scores(NamedTuple):
     brightest: float
 
 
-def scores(upright: np.ndarray, grey: np.ndarray) -> Scores:
-    """Scores an image, given also its small grey copy."""
+def sampled(pixels: np.ndarray) -> np.ndarray:
+    """Copies a grid of the image's own pixels, because thin print and pure colours are pale in its small grey copy."""
+    down, across = (-(-side // _SAMPLED_SIDE) for side in pixels.shape[:2])
+    return pixels[down // 2 :: down, across // 2 :: across].transpose(2, 0, 1).copy()  # quickest by channel
+
+
+def scores(grey: np.ndarray, sample: np.ndarray) -> Scores:
+    """Scores an image from its small grey copy and what `sampled` took of it."""
     low, high = int(grey.min()), int(grey.max())
-    # Thin print and pure colours are pale in the grey copy, so some of the image's own pixels have a say.
-    down, across = (-(-side // _SAMPLED_SIDE) for side in upright.shape[:2])
-    sample = upright[down // 2 :: down, across // 2 :: across].transpose(2, 0, 1).copy()
     darkest, brightest = min(low, int(sample.min())), max(high, int(sample.max()))
     figures = (high - low) / 255, _sharpness(grey, high - low), darkest / 255, brightest / 255
     return Scores(*(round(figure, 4) for figure in figures))

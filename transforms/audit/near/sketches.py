@@ -10,7 +10,7 @@ _WAVES = 10  # along each axis
 LENGTH = _WAVES**2
 _EVEN = LENGTH // 2  # mirroring keeps the values before this place, and negates the others
 _NORM = 127
-ALIKE = 0.65 * _NORM**2
+ALIKE = 0.62 * _NORM**2
 VERY_ALIKE = 0.8 * _NORM**2
 
 ORDERS = 12
@@ -18,9 +18,10 @@ DIGITS, DIGIT_BITS = 6, 4
 
 _FREQUENCIES = np.r_[0:_WAVES:2, 1:_WAVES:2]
 _PLACES = (np.arange(SIDE) + 0.5) / SIDE
-_COSINES = np.rint(64 * np.cos(np.pi * _FREQUENCIES[:, None] * _PLACES))
+# The waves fade towards the edges, where crops and most watermarks change a picture.
+_COSINES = np.rint(64 * np.cos(np.pi * _FREQUENCIES[:, None] * _PLACES) * np.sin(np.pi * _PLACES))
 _RADII = np.sqrt(_FREQUENCIES[:, None] ** 2 + _FREQUENCIES**2).ravel()
-_WEIGHTS = np.rint(16 * np.sqrt(_RADII))
+_WEIGHTS = np.rint(8 * _RADII)  # long waves are the strongest in any photo, and would drown the others
 
 
 def _directions() -> np.ndarray:
@@ -36,7 +37,8 @@ _DIRECTIONS = _directions()
 
 def sketch(pictures: np.ndarray) -> np.ndarray:
     """Turns (images, SIDE, SIDE) fingerprints into (images, LENGTH) int8 vectors of about equal length."""
-    waves = (_COSINES @ pictures.astype(np.float64) @ _COSINES.T).transpose(0, 2, 1).reshape(-1, LENGTH)
+    centred = pictures - np.rint(pictures.mean(axis=(1, 2), keepdims=True))
+    waves = (_COSINES @ centred @ _COSINES.T).transpose(0, 2, 1).reshape(-1, LENGTH)
     waves = np.rint(waves * _WEIGHTS / 4096)
     lengths = np.sqrt(np.maximum((waves * waves).sum(axis=1, keepdims=True), 1))
     return np.rint(waves * (_NORM / lengths)).astype(np.int8)

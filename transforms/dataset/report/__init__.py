@@ -29,7 +29,8 @@ mark{color:#000;font-size:13px;padding:0 3px}
 span mark{position:absolute;z-index:1;font-size:11px;line-height:1.2;white-space:pre}
 .histogram{display:flex;align-items:end;gap:1px;width:22em;height:40px}.histogram i{flex:1;border-radius:0}
 .sets,.suspects{display:flex;flex-wrap:wrap;gap:.6em}.sets section{border:1px solid #e3e7ed;padding:0 .6em .5em}
-.suspects figure{width:128px;font-size:13px}.suspects figure div{height:128px;background:#e3e7ed;margin-bottom:.2em}
+.suspects figure{width:128px;font-size:13px;line-height:1.25}
+.suspects figure div{height:128px;background:#e3e7ed;outline:1px solid #c9d0da;margin-bottom:.3em}
 .sets mark,.suspects mark{background:#ffd98a;white-space:nowrap}
 """
 _HEAD = (
@@ -46,6 +47,7 @@ def render(manifest: manifests.Manifest, stats: dict[str, Any], extras: Extras) 
         *_HEAD,
         *overview_section(manifest, stats),
         *changes_section(manifest["changes"]),
+        *audit_sections(manifest, extras.findings),
         *gallery_section(carried, manifest["classes"], extras),
         *(classes_section(stats, extras.sheets) if manifests.is_about_classes(manifest) else ()),
         *boxes_section(stats, extras),
@@ -54,7 +56,6 @@ def render(manifest: manifests.Manifest, stats: dict[str, Any], extras: Extras) 
         *sizes_section(extras),
         *rejects_section(manifest, extras),
         *duplicates_section(manifest, extras),
-        *audit_sections(manifest, extras.findings),
     ]
     return "\n".join(sections).encode()
 

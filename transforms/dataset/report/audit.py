@@ -38,7 +38,7 @@ def _sets_section(near: dict[str, int], sets: list[ShownFinding]) -> Iterator[st
     for found in sets:
         marks = "<mark>leak</mark> " * found.leak + "<mark>label conflict</mark> " * found.label_conflict
         some = f", {len(found.suspects)} shown" * (len(found.suspects) < found.images)
-        yield f"<section><p>{marks}{counted(found.images, 'image')}{some}; likeness {found.score:.2f}</p>"
+        yield f"<section><p>{marks}{counted(found.images, 'image')}{some}; likeness {found.score:.3f}</p>"
         yield f"<div class=suspects>{''.join(map(_figure, found.suspects))}</div></section>"
     yield "</div>"
 

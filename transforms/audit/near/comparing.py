@@ -5,7 +5,8 @@ import numpy as np
 from transforms.audit.near import sketches
 from transforms.images.fingerprint import SIDE, cubic
 
-SAME = 0.8  # the score from which two images are near duplicates
+# The agreement that near duplicates need rises with their plainness: different things on one background agree well.
+_PLAINNESS, _NEEDED = (0.2, 0.5), (0.75, 0.98)
 _BATCH = 128  # pairs whose arrays fit the processor's cache
 _MARGIN = 2  # pixels of each edge, which a crop may have taken
 _INNER = slice(_MARGIN, SIDE - _MARGIN)
@@ -32,15 +33,33 @@ _WARPS = np.stack([_warp(first, last) for first in _MOVES for last in _MOVES])
 
 
 def scores(these: np.ndarray, those: np.ndarray) -> np.ndarray:
-    """How alike the (pairs, SIDE, SIDE) fingerprints in each row are, up to 1. It is 0 if their sketches differ."""
+    """How alike the (pairs, SIDE, SIDE) fingerprints in each row are, up to 1, or 0 unless near duplicates."""
     best = np.zeros(len(these))
     for start in range(0, len(these), _BATCH):
         first, second, found = (values[start : start + _BATCH] for values in (these, those, best))
         likenesses = sketches.paired_likeness(sketches.sketch(first), sketches.sketch(second))
         for likeness, turned in zip(likenesses, (second, second[:, :, ::-1]), strict=True):
             if (tried := likeness >= sketches.ALIKE).any():
-                found[tried] = np.maximum(found[tried], _agreement(_detail(first[tried]), _detail(turned[tried])))
+                found[tried] = np.maximum(found[tried], _judge(first[tried], turned[tried]))
     return best
+
+
+def _judge(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    details = _detail(first), _detail(second)
+    agreement = _agreement(*details)
+    close = np.flatnonzero(agreement >= _NEEDED[0])
+    plainness = np.minimum(_plainness(first[close], details[0][close]), _plainness(second[close], details[1][close]))
+    needed = np.full(len(first), _NEEDED[0])
+    needed[close] = np.interp(plainness, _PLAINNESS, _NEEDED)
+    return np.where(agreement >= needed, agreement, 0)
+
+
+def _plainness(pictures: np.ndarray, detail: np.ndarray) -> np.ndarray:
+    """How little a picture has to be known by: the share of it that is even, and half of how much is straight lines."""
+    values = pictures.astype(np.int16)
+    steps = np.maximum(np.abs(np.diff(values, axis=1)[:, :, 1:]), np.abs(np.diff(values, axis=2)[:, 1:]))
+    lines = np.maximum(_cosine(detail[:, 2:], detail[:, :-2]), _cosine(detail[:, :, 2:], detail[:, :, :-2]))
+    return (steps <= 1).mean(axis=(1, 2)) + lines / 2
 
 
 def _detail(pictures: np.ndarray) -> np.ndarray:
@@ -64,8 +83,11 @@ def _agreement(fixed: np.ndarray, moving: np.ndarray) -> np.ndarray:
         across = fitted
         fixed, moving = fixed.transpose(0, 2, 1), moving.transpose(0, 2, 1)
         fitted = np.rint(warps @ moving / _WARP_UNIT)
-    fitted = np.rint(warps @ across.transpose(0, 2, 1) / _WARP_UNIT)
-    return _dot(fixed, fitted) / np.sqrt(np.maximum(_dot(fixed, fixed) * _dot(fitted, fitted), 1))
+    return _cosine(fixed, np.rint(warps @ across.transpose(0, 2, 1) / _WARP_UNIT))
+
+
+def _cosine(these: np.ndarray, those: np.ndarray) -> np.ndarray:
+    return _dot(these, those) / np.sqrt(np.maximum(_dot(these, these) * _dot(those, those), 1))
 
 
 def _dot(these: np.ndarray, those: np.ndarray) -> np.ndarray:

@@ -10,7 +10,6 @@ from transforms.audit.near import comparing, sketches, tables
 from transforms.core import rows as rowlib
 
 RELAYS = 3  # an id is heard one link further than this
-_LIKE_CENTRE = 0.72  # below `comparing.SAME`, because the centre may itself be an edited copy
 _MOST_CENTRES = 16  # of one group, which keeps its cost linear
 _SAMPLE = 32
 
@@ -19,8 +18,8 @@ def link(pictures: pa.Table | None, questions: pa.Table | None) -> Iterator[pa.T
     """Compares each pair, and gives `LINKS` both ways for the near duplicates."""
     if pictures and questions:
         ids, others = tables.arrays(questions, "id", "other")
-        same = comparing.scores(tables.pixels(pictures)[tables.find(pictures, ids)], tables.pixels(questions))
-        ids, others = ids[same >= comparing.SAME], others[same >= comparing.SAME]
+        scores = comparing.scores(tables.pixels(pictures)[tables.find(pictures, ids)], tables.pixels(questions))
+        ids, others = ids[scores > 0], others[scores > 0]
         senders = np.r_[others, ids]
         yield rowlib.table(tables.LINKS, len(senders), id=np.r_[ids, others], other=senders, lowest=senders)
 
@@ -83,7 +82,7 @@ def _around_centres(groups: np.ndarray, pixels: np.ndarray) -> tuple[np.ndarray,
         chosen = np.repeat([rows[_most_typical(sketched[rows])] for rows in parts], list(map(len, parts)))
         waiting, chosen = waiting[waiting != chosen], chosen[waiting != chosen]
         found = comparing.scores(pixels[chosen], pixels[waiting])
-        joins = found >= _LIKE_CENTRE
+        joins = found > 0
         centres[waiting[joins]], scores[waiting[joins]] = chosen[joins], found[joins]
         np.maximum.at(scores, chosen[joins], found[joins])
         waiting = waiting[~joins]

@@ -14,7 +14,8 @@ from transforms.images.fingerprint import BLANK
 WINDOW = 256  # a sketch meets at least this many on either side of it in each order
 _BUCKET_ROWS = 8192  # the most that a bucket holds on average
 _BATCH = 1024
-_MOST_ALIKE, _LOWEST = 3, 1  # how many candidates of either kind a picture keeps
+_MOST_ALIKE = 3
+_CROWDS = (sketches.NEARLY_EQUAL, sketches.VERY_ALIKE)
 _SCATTER = np.uint64(0x9E3779B97F4A7C15)  # odd, so that no two buckets get one id
 
 
@@ -76,33 +77,35 @@ def propose(entered: pa.Table, window: int = WINDOW) -> Iterator[pa.Table]:
 def _choose(
     ids: np.ndarray, sketched: np.ndarray, near_ids: np.ndarray, near_sketched: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Picks for each picture the two most alike neighbours, and the very alike one that has the lowest id.
+    """Picks for each picture the two most alike neighbours, and the one of the lowest id in each of its `_CROWDS`.
 
-    The last is the same one for a whole crowd of copies, which the others would leave in many small clumps.
+    A whole crowd of copies picks the same lowest id. By likeness alone it would be left in many small clumps.
     """
     likeness = sketches.likeness(sketched.astype(np.float32), near_sketched.astype(np.float32))
     likeness[np.arange(len(ids)), np.searchsorted(near_ids, ids)] = 0
     hopeful = np.flatnonzero(likeness.max(axis=1) >= sketches.ALIKE)
     likeness, rows = likeness[hopeful], np.arange(len(hopeful))
-    picks, values = [], []
-    for by_id in (True, False, False):
-        is_alike = likeness >= sketches.VERY_ALIKE if by_id else likeness
-        picks.append(is_alike.argmax(axis=1))
-        values.append(likeness[rows, picks[-1]])
-        likeness[rows, picks[-1]] = 0
-    kept = np.concatenate(values) >= sketches.ALIKE
-    return np.tile(ids[hopeful], 3)[kept], near_ids[np.concatenate(picks)][kept], np.concatenate(values)[kept]
+    picks = [(likeness >= least).argmax(axis=1) for least in _CROWDS] + [likeness.argmax(axis=1)]
+    values = [likeness[rows, pick] for pick in picks]
+    likeness[rows, picks[-1]] = 0
+    picks.append(likeness.argmax(axis=1))
+    values.append(likeness[rows, picks[-1]])
+    kept = np.array(values) >= sketches.ALIKE
+    return ids[hopeful[kept.nonzero()[1]]], near_ids[np.array(picks)[kept]], np.array(values)[kept]
 
 
 def _fewest(candidates: pa.Table) -> pa.Table:
-    """Keeps each picture's most alike candidates, and its very alike ones of the lowest ids."""
+    """Keeps each picture's best candidate, the next two if very alike, and the lowest id of each of its `_CROWDS`."""
     ids, others, likeness = tables.arrays(candidates, "id", "other", "likeness")
     by_id = np.lexsort((others, ids))
     by_id = by_id[tables.starts(ids[by_id], others[by_id])]
     by_likeness = by_id[np.lexsort((-likeness[by_id], ids[by_id]))]
-    by_id = by_id[likeness[by_id] >= sketches.VERY_ALIKE]
-    most_alike = by_likeness[tables.ranks(ids[by_likeness]) < _MOST_ALIKE]
-    return candidates.take(np.union1d(most_alike, by_id[tables.ranks(ids[by_id]) < _LOWEST]))
+    places = np.where(likeness[by_likeness] >= sketches.VERY_ALIKE, _MOST_ALIKE, 1)
+    kept = by_likeness[tables.ranks(ids[by_likeness]) < places]
+    for least in _CROWDS:
+        crowd = by_id[likeness[by_id] >= least]
+        kept = np.union1d(kept, crowd[tables.starts(ids[crowd])])
+    return candidates.take(kept)
 
 
 def ask(pictures: pa.Table | None, candidates: pa.Table | None) -> Iterator[pa.Table]:

@@ -10,8 +10,7 @@ _WAVES = 10  # along each axis
 LENGTH = _WAVES**2
 _EVEN = LENGTH // 2  # mirroring keeps the values before this place, and negates the others
 _NORM = 127
-ALIKE = 0.62 * _NORM**2
-VERY_ALIKE = 0.8 * _NORM**2
+ALIKE, VERY_ALIKE, NEARLY_EQUAL = (cosine * _NORM**2 for cosine in (0.62, 0.75, 0.95))
 
 ORDERS = 12
 DIGITS, DIGIT_BITS = 6, 4

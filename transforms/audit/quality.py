@@ -13,7 +13,7 @@ from transforms.core.totals import Total, counter
 from transforms.images.scores import Scores
 
 # An image is flagged when its score is below the threshold of that kind.
-THRESHOLDS = {"blank": 0.04, "blurry": 0.4, "dark": 0.3, "bright": 0.4, "tiny": 0.25}
+THRESHOLDS = {"blank": 0.04, "blurry": 0.4, "dark": 0.35, "bright": 0.45, "tiny": 0.25}
 _AMPLE_SIDE = 512  # a web photo is not tiny just because the others come straight from a camera
 
 
@@ -44,12 +44,12 @@ def flaws(rows: pa.Table, sizes: SizeCounts) -> dict[str, Flagged]:
     """Returns the flagged rows of every kind. A row without scores, as a rejected one is, is never flagged."""
     measured = np.flatnonzero(rowlib.array(pc.list_value_length(rows["quality"]).fill_null(0)))
     figures = rowlib.array(pc.list_flatten(rows["quality"])).astype(np.float64)
-    contrast, sharpness, darkest, brightest = figures.reshape(-1, len(Scores._fields)).T
+    contrast, sharpness, brightest, depth = figures.reshape(-1, len(Scores._fields)).T
     by_kind = {
         "blank": contrast,
         "blurry": sharpness,
         "dark": brightest,
-        "bright": 1 - darkest,
+        "bright": depth,
         "tiny": _sides(rows)[measured] / min(sizes.typical_side, _AMPLE_SIDE),
     }
     by_kind = {kind: scores.round(4) for kind, scores in by_kind.items()}

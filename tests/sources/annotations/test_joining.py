@@ -115,3 +115,34 @@ def test_a_build_of_an_archive_and_a_folder_with_classes_selected(tmp_path, comm
     assert first["key"] == [b"first/1.png"] and first["box_labels"] == [0, 1]
     assert first["boxes"] == pytest.approx([0, 0.1, 0.2, 0.6, 0.05, 0.1, 0.25, 0.6])
     assert support.labels(out, "val") == {"second/val/2.png": ["cat"], "second/val/3.png": ["eel"]}
+
+
+def test_voc_masks_pair_with_the_photos_and_have_their_own_splits(tmp_path):
+    voc = write_photos(tmp_path / "voc", *(f"JPEGImages/{stem}.png" for stem in "abc"))
+    for stem in "abc":
+        put(voc / f"Annotations/{stem}.xml", "<annotation/>")
+        for folder in ("SegmentationClass", "SegmentationObject"):
+            put(voc / f"{folder}/{stem}.png", saved(np.ones((10, 20), np.uint8)))
+    for name, stems in {"Segmentation/train": "a", "Segmentation/val": "b", "Main/val": "a\nb\nc"}.items():
+        put(voc / f"ImageSets/{name}.txt", stems)
+
+    def splits(**options):
+        found = column(joined(voc, masks=voc / "SegmentationClass", **options), "split")
+        return [found[f"JPEGImages/{stem}.png"] for stem in "abc"]
+
+    assert splits() == ["train", "val", "train"]
+    assert splits(boxes=voc) == ["val"] * 3
+
+
+@pytest.mark.parametrize("above", ["", "images/"])
+def test_coco_splits_may_use_the_same_file_names(tmp_path, above):
+    root = write_photos(tmp_path / "coco", f"{above}train2017/1.png", f"{above}val2017/1.png")
+    files = [
+        write_coco(root / f"annotations/instances_{split}2017.json", {"1.png": [name]})
+        for split, name in (("train", "dog"), ("val", "cat"))
+    ]
+    rows = joined(root, boxes=files)
+    assert {key: (row["split"], row["labels"]) for key, row in rows.items() if not row["reason"]} == {
+        f"{above}train2017/1.png": ("train", ["dog"]),
+        f"{above}val2017/1.png": ("val", ["cat"]),
+    }

@@ -154,13 +154,23 @@ def open_coco(path: str, flags: tuple[str, ...]) -> CocoSet | None:
     background = [BACKGROUND] if "masks" in flags else []
     return CocoSet(
         path=path,
-        folder=posixpath.dirname(path),
+        folder=_image_folder(path),
         classes=tuple(dict.fromkeys([*background, *categories.values()])),
         expected_rows=entry.size // _ROW_BYTES,
         stamp=entry.stamp,
         flags=flags,
         categories=categories,
     )
+
+
+def _image_folder(path: str) -> str:
+    """Finds train2017 for annotations/instances_train2017.json, since the splits may use the same file names."""
+    folder, name = posixpath.split(path)
+    root, own = posixpath.split(folder)
+    part = name.rpartition(".")[0].rpartition("_")[2]
+    beside = [storage.join(root, part), storage.join(root, "images", part)]
+    is_usual = part and own.lower() == "annotations"
+    return next((images for images in beside if is_usual and storage.children(images, 1)), folder)
 
 
 def _starts_as_json(path: str, stamp: int) -> bool:

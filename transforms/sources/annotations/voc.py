@@ -12,15 +12,13 @@ from xml.parsers import expat
 from transforms import storage
 from transforms.config.build import BuildConfig
 from transforms.core.annotations import Box, Boxes
-from transforms.core.rows import IGNORED, TRAIN
-from transforms.sources.annotations import box_files
+from transforms.core.rows import IGNORED
+from transforms.sources.annotations import box_files, voc_lists
 from transforms.sources.annotations.base import AnnotationSet
 from transforms.sources.annotations.box_files import ANNOTATION_FOLDERS, IMAGE_FOLDERS, FileSet, Item, has_ending
 from transforms.sources.annotations.box_values import BadAnnotation, class_name, flag, number, rejected
-from transforms.sources.folder_labels import USUAL_SPLITS
 
 _SAMPLED = 8  # files
-_UNION = "trainval"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,7 +29,7 @@ class VocSet(FileSet):
 
     def items(self) -> Iterator[Item]:
         images_of = functools.lru_cache(1024)(_image_folder)
-        members_of = functools.cache(_members)
+        members_of = functools.cache(lambda root: voc_lists.members(_lists(root)))
         seen: dict[str, set[str]] = {}
         for entry in (entry for entry in box_files.files_in(self.xml_folder) if has_ending(entry.name, ".xml")):
             path = storage.join(self.xml_folder, entry.name)
@@ -43,7 +41,7 @@ class VocSet(FileSet):
                 names = map(box_files.without_image_ending, (f"{below}/{stem}"[1:], stem))
                 if name := next((name for name in names if name in members), None):
                     seen.setdefault(root, set()).add(name)
-                    item = item._replace(split=_split(members[name]))
+                    item = item._replace(split=voc_lists.split_of_list(members[name]))
                 else:
                     item = item._replace(reason=IGNORED, detail="image in no list of ImageSets/Main")
             yield item
@@ -52,7 +50,7 @@ class VocSet(FileSet):
             for name, listing in members_of(root).items():
                 if name not in names_seen:
                     fault = rejected(self.shown(listing), "it lists the image, which has no XML file")
-                    yield Item(storage.join(images, name), listing, _split(listing), **fault)
+                    yield Item(storage.join(images, name), listing, voc_lists.split_of_list(listing), **fault)
 
     def parse(self, item: Item, data: bytes | None) -> tuple[str, Boxes]:
         if data is None:
@@ -119,28 +117,7 @@ def _only_filename_fits(path: str, root: Element) -> bool:
 
 
 def _lists(root: str) -> list[str]:
-    """Returns the lists that are named as splits, with trainval last. A class's list, as cat_train.txt, is none."""
-    folder = storage.join(root, "ImageSets/Main")
-    names = [entry.name for entry in storage.children(folder) if has_ending(entry.name, ".txt")]
-    kept = [name for name in names if name[:-4].lower() in USUAL_SPLITS]
-    return [storage.join(folder, name) for name in kept + [name for name in names if name[:-4].lower() == _UNION]]
-
-
-def _split(listing: str) -> str:
-    name = posixpath.basename(listing)[:-4].lower()
-    return TRAIN if name == _UNION else name
-
-
-def _members(root: str) -> dict[str, str]:
-    """Returns the list that gives each image its split. trainval.txt speaks only for images that no other has."""
-    members: dict[str, str] = {}
-    for listing in _lists(root):
-        for line in box_files.listed_names(listing):
-            below = box_files.around(f"/{line}", IMAGE_FOLDERS)
-            name = box_files.without_image_ending(below[1][1:] if below else line)
-            if members.setdefault(name, listing) != listing and not has_ending(listing, f"{_UNION}.txt"):
-                raise box_files.in_two_splits(name, members[name], listing)
-    return members
+    return voc_lists.lists_in(storage.join(root, "ImageSets/Main"))
 
 
 def _annotation(data: bytes) -> Element:

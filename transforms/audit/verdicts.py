@@ -24,7 +24,7 @@ class Verdicts(NamedTuple):
     flawed: pa.Table  # of `rows.PACKED`; they join the rejected images
     copies: pa.Table  # the same; they join the dropped duplicates
     findings: pa.Table  # of `findings.FINDINGS`
-    links: list[tuple[str, ...]]  # groups that share a set
+    links: list[tuple[str, str]]  # groups that share a set
     totals: DuplicateTotals
 
 
@@ -63,7 +63,7 @@ def judge(rows: pa.Table, flaws: dict[str, Flagged], plan: Plan) -> Verdicts:
         reasons[copies] = NEAR_DUPLICATES
     dropped = flawed | copies
 
-    links: list[tuple[str, ...]] = []
+    links: list[tuple[str, str]] = []
     if plan.splitting.group_column and plan.splitting.shares:
         rows, links = _join_groups(rows)
     if plan.last and dropped[members].any():
@@ -111,7 +111,7 @@ def _first_of_set(rows: pa.Table, among: pa.Table, column: str) -> pa.ChunkedArr
     return among[column].take(pc.index_in(rows["set"], among["set"]))
 
 
-def _join_groups(rows: pa.Table) -> tuple[pa.Table, list[tuple[str, ...]]]:
+def _join_groups(rows: pa.Table) -> tuple[pa.Table, list[tuple[str, str]]]:
     """Gives each set the first of its groups, and links the others to that one."""
     first = _first_of_set(rows, rows.select(["set", "group"]).sort_by("group"), "group")
     pairs = pa.table({"first": first, "other": rows["group"]}).filter(pc.not_equal(first, rows["group"]))

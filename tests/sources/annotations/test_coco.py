@@ -75,6 +75,8 @@ def test_each_fault_costs_one_image_and_is_named(tmp_path):
         "short.png": ({"bbox": [1, 2, 2]}, "bad_annotation", "[1, 2, 2]"),
         "crowd.png": ({"iscrowd": [1]}, "bad_annotation", "iscrowd"),
         "shapeless.png": ({"segmentation": []}, "bad_annotation", "no segmentation"),
+        "fractions.png": ({"bbox": [0.1, 0.2, 0.5, 0.5]}, "bad_annotation", "in fractions"),
+        "outline.png": ({"segmentation": [[0, 0, 1, 0, 0.5, 0.5]]}, "bad_annotation", "in fractions"),
         "class.png": ({"category_id": 99}, "unknown_class", "99"),
     }
     names = [*faults, "good.png", "twin1.png", "twin2.png"]
@@ -90,8 +92,8 @@ def test_each_fault_costs_one_image_and_is_named(tmp_path):
         "twin1.png": "conflicting_rows",
         "twin2.png": "conflicting_rows",
         "absent.png": "missing_file",
-        "a.json#image_id=8": "missing_file",
-        "a.json#image_id=none, annotation 11": "bad_annotation",
+        "a.json#image_id=10": "missing_file",
+        "a.json#image_id=none, annotation 13": "bad_annotation",
     }
     assert all(word in rows[name]["detail"] and "a.json" in rows[name]["detail"] for name, (*_, word) in faults.items())
 

@@ -3,6 +3,7 @@
 import math
 import re
 import unicodedata
+from collections.abc import Sequence
 from typing import Any
 
 from transforms.core.annotations import Box, Boxes, to_cell
@@ -51,6 +52,11 @@ def class_name(text: str) -> str:
 def is_fraction(value: float) -> bool:
     """Tools let a box reach a little past the edge, so a fraction may too."""
     return -0.5 <= value <= 1.5
+
+
+def are_not_pixels(values: Sequence[float]) -> bool:
+    """Finds fractions in a format of pixels, where they would shrink the object into the first pixel."""
+    return 0 < max(values) <= 1 and any(value % 1 for value in values)
 
 
 def centred(name: str, x: float, y: float, width: float, height: float) -> Box:

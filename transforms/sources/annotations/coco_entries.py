@@ -4,12 +4,14 @@ import json
 import math
 import unicodedata
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import orjson
 
 from transforms.core.annotations import to_cell
 from transforms.images.options import Rejected
+from transforms.sources.annotations.box_values import are_not_pixels
 
 _FLAGS = {None: False, 0: False, 1: True, "0": False, "1": True, "false": False, "true": True}
 
@@ -56,6 +58,8 @@ def box_of(annotation: dict[str, Any], name: str) -> str:
     x, y, width, height = _numbers(bbox, "bbox")
     if not math.isfinite(x + width + y + height):
         raise Rejected("bad_annotation", f"its bbox is too large: {_shown(bbox)}")
+    if are_not_pixels((x, y, width, height)):
+        raise Rejected("bad_annotation", f"its bbox is in fractions, where pixels are due: {_shown(bbox)}")
     flags = _flag(annotation, "iscrowd"), _flag(annotation, "difficult")
     return orjson.dumps((name, x, y, x + width, y + height, *flags)).decode()
 
@@ -65,6 +69,9 @@ def shape_of(annotation: dict[str, Any], name: str) -> str:
     segmentation = annotation.get("segmentation")
     if not segmentation or not isinstance(segmentation, list | dict):
         raise Rejected("bad_annotation", "it has no segmentation, which --masks needs")
+    with suppress(TypeError, ValueError):  # Painting names the fault of a malformed polygon.
+        if isinstance(segmentation, list) and all(map(are_not_pixels, segmentation)):
+            raise Rejected("bad_annotation", "its segmentation is in fractions, where pixels are due")
     try:
         return to_cell([name, segmentation]).decode()
     except ValueError:

@@ -16,7 +16,7 @@ from transforms.core.rows import IGNORED
 from transforms.sources.annotations import box_files, voc_lists
 from transforms.sources.annotations.base import AnnotationSet
 from transforms.sources.annotations.box_files import ANNOTATION_FOLDERS, IMAGE_FOLDERS, FileSet, Item, has_ending
-from transforms.sources.annotations.box_values import BadAnnotation, class_name, flag, number, rejected
+from transforms.sources.annotations.box_values import BadAnnotation, are_not_pixels, class_name, flag, number, rejected
 
 _SAMPLED = 8  # files
 
@@ -164,6 +164,6 @@ def _box(element: Element) -> Box:
     xmin, ymin, xmax, ymax = (
         number(_text(element, f"bndbox/{side}"), f"<{side}> of {name!r}") for side in ("xmin", "ymin", "xmax", "ymax")
     )
-    if 0 < max(xmin, ymin, xmax, ymax) <= 1 and any(value % 1 for value in (xmin, ymin, xmax, ymax)):
+    if are_not_pixels((xmin, ymin, xmax, ymax)):
         raise BadAnnotation(f"the box of {name!r} is in fractions, where pixels are due")
     return Box(name, xmin, ymin, xmax, ymax, difficult=flag(_text(element, "difficult"), f"<difficult> of {name!r}"))

@@ -59,12 +59,13 @@ def _sharpness(grey: np.ndarray, contrast: int) -> float:
 def _depth(sample: np.ndarray, darkest: int, brightest: int) -> float:
     """Returns how dark the darkest part is, or the share of pixels that overexposure has spared if that is less.
 
-    Paper and a studio's backdrop are white on purpose. So a picture with a plain border has full depth, and in
-    any other, overexposure counts only as far as it reaches the subject too.
+    Paper and a studio's backdrop are white on purpose. So a picture with a plain, light border has full depth,
+    and in any other, overexposure counts only as far as it reaches the subject too.
     """
     tolerance = _SAME_COLOUR * (brightest - darkest)
     border = np.concatenate([sample[:, 0], sample[:, -1], sample[:, :, 0], sample[:, :, -1]], axis=1)
-    if np.mean(_distances_from_median(border) <= tolerance) > _PLAIN_BORDER:
+    plain = np.mean(_distances_from_median(border) <= tolerance) > _PLAIN_BORDER
+    if plain and np.median(border) > (darkest + brightest) / 2:
         return 1.0
     pixels = sample.reshape(len(sample), -1)
     spared = pixels.max(axis=0) < _CUT_OFF

@@ -32,9 +32,10 @@ class ReadLastVersion(Stage):
 def _read(file: last_version.StoredFile, plan: Plan) -> Iterator[Any]:
     if file.is_memory:
         images, groups = last_version.read_memory(file, plan)
-        yield TaggedOutput("images", images)
     else:
         yield (earlier := last_version.read_earlier(file, plan))
-        groups = memory.groups_of(earlier, plan)
+        images, groups = memory.copies_of(earlier, plan), memory.groups_of(earlier, plan)
+    if len(images):
+        yield TaggedOutput("images", images)
     if len(groups):
         yield TaggedOutput("groups", groups)

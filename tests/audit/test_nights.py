@@ -34,12 +34,14 @@ def test_copies_share_a_split_and_dropped_images_return_to_theirs(command, tmp_p
     _, splits, _ = night(1, "--audit")
     assert all(splits[f"a/{number}.png"] == splits[f"a/{number}_copy.jpg"] for number in range(4))
 
-    put(source / "a/4_copy.jpg", copy_of(4))
+    for number in range(4, 10):
+        put(source / f"a/{number}_copy.jpg", copy_of(number))
+        had[f"a/{number}_copy.jpg"] = had[f"a/{number}.png"]  # although no version holds it before the fourth
     _, _, changes = night(2, "--drop=near_duplicates,blank")
     assert changes == dict.fromkeys(["a/blank.png", *(f"a/{number}_copy.jpg" for number in range(4))], "removed")
     assert rejected(out / "v0002") == {"a/blank.png": "blank"}
     about = manifest(out / "v0002")
-    assert (about["counts"]["duplicates_dropped"], about["run"]["decoded"], about["format_version"]) == (6, 1, 1)
+    assert (about["counts"]["duplicates_dropped"], about["run"]["decoded"], about["format_version"]) == (11, 6, 1)
     assert "up to date" in night(2, "--drop=near_duplicates,blank")[0]
 
     (source / "a/0.png").unlink()
@@ -49,5 +51,5 @@ def test_copies_share_a_split_and_dropped_images_return_to_theirs(command, tmp_p
 
     printed, _, changes = night(4)
     assert "leaves out --drop near_duplicates, which v0003 was built with" in printed
-    assert changes == {f"a/{number}_copy.jpg": "added" for number in range(1, 5)}
+    assert changes == {f"a/{number}_copy.jpg": "added" for number in range(1, 10)}
     assert set(pq.read_table(out / "v0004/index")["audit_fingerprint"].to_pylist()) == {None}

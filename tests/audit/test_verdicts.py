@@ -38,7 +38,7 @@ def audit(images, flaws=None, last=False, **options):
     ]
     table = rows.from_dicts(rows.PACKED, listed)
     members = [{"hash": row["hash"], "set": digest(row["set"]), "score": 1} for row in listed if "set" in row]
-    config = BuildConfig(input="in", output="out", audit=True, **options)
+    config = BuildConfig(input="in", output="out", audit=True, versioned=last, **options)
     spec = specify(ListingSummary.of(table), config, FolderSource(root="in"))
     plan = Plan(**vars(spec), claim=None, replaces=None, last=LastVersion("v0001", 0, True, True) if last else None)
     flagged = {

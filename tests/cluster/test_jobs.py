@@ -5,6 +5,7 @@ import pytest
 from tests import (
     worker_annotations,
     worker_archives,
+    worker_audit,
     worker_cases,
     worker_embedding,
     worker_exports,
@@ -27,6 +28,7 @@ JOB = ["build", "--input=gs://bucket/in", "--output=gs://bucket/out", *SMALL]
         worker_selecting.a_selection,
         worker_annotations.boxes_and_masks,
         worker_transform.a_transform,
+        worker_audit.an_audit,
         worker_exports.an_export,
         worker_embedding.features_of_a_model,
     ],

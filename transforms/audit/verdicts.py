@@ -14,6 +14,7 @@ from transforms.core.totals import count_true
 from transforms.planning.plan import Plan
 from transforms.splits.dealing import IN_SET
 from transforms.splits.duplicates import DuplicateTotals
+from transforms.versions import memory
 
 AUDITED = pa.schema([*rowlib.PACKED, *IN_SET])
 _MATCHED = AUDITED.append(findings.MEMBERS.field("score"))
@@ -66,8 +67,8 @@ def judge(rows: pa.Table, flaws: dict[str, Flagged], plan: Plan) -> Verdicts:
     links: list[tuple[str, str]] = []
     if plan.splitting.group_column and plan.splitting.shares:
         rows, links = _join_groups(rows)
-    if plan.last and dropped[members].any():
-        rows = _inherit_pins(rows, members, dropped)
+    if plan.output.versioned and plan.splitting.shares and dropped[members].any():
+        rows = _inherit_pins(_note_copies(rows, members, dropped), members, dropped)
     kept = rowlib.conform(rows, AUDITED)
     flawed_rows = _left_out(rows, flawed, reasons)
     # A rejected image counts neither as reused nor as decoded.
@@ -118,6 +119,14 @@ def _join_groups(rows: pa.Table) -> tuple[pa.Table, list[tuple[str, str]]]:
     pairs = pairs.group_by(pairs.column_names, use_threads=False).aggregate([])
     links = list(zip(pairs["first"].to_pylist(), pairs["other"].to_pylist(), strict=True))
     return rowlib.with_columns(rows, set_group=first), links
+
+
+def _note_copies(rows: pa.Table, members: np.ndarray, dropped: np.ndarray) -> pa.Table:
+    """A dropped member that has never had a generated split is owed its set's, in case it outlives the others."""
+    members = members[rowlib.array(pc.equal(rows["split"], rowlib.TRAIN))[members]]
+    kept, copies = members[~dropped[members]], members[(dropped & rowlib.array(rows["pin"].is_null()))[members]]
+    twins = rowlib.array(pc.index_in(rows["set"].take(copies), rows["set"].take(kept)).fill_null(-1))
+    return memory.with_copies(rows, copies[twins >= 0], kept[twins[twins >= 0]])
 
 
 def _inherit_pins(rows: pa.Table, members: np.ndarray, dropped: np.ndarray) -> pa.Table:

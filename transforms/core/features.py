@@ -13,7 +13,7 @@ RESERVED_NAMES = frozenset(
     """image label labels key height width channels target boxes box_labels box_crowd box_difficult mask
     split group position offset length source_bytes source_stamp source_hash source_width source_height orientation
     enlarged pixel_sums pixel_notes source_low source_high image_offset image_length image_crc32c label_hash
-    audit_fingerprint audit_scores raw_key""".split()
+    audit_copies audit_fingerprint audit_scores raw_key""".split()
 )
 
 

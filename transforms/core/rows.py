@@ -68,6 +68,7 @@ PACKED = pa.schema(
         ("fresh", pa.bool_()),  # new or changed since the last version
         ("last_split", pa.string()),  # its split in the last version
         ("pin", pa.string()),  # the generated split that it has had in any version, and must keep
+        ("copies", pa.binary()),  # its dropped near duplicates that are owed its split: see `memory.with_copies`
     ]
 )
 

@@ -29,6 +29,7 @@ _COLUMNS = {
     "pixel_sums": "pixel_sums",
     "audit_fingerprint": "fingerprint",
     "audit_scores": "quality",
+    "audit_copies": "copies",
     "pixel_notes": "pixel_notes",
     "source_low": "source_low",
     "source_high": "source_high",

@@ -49,7 +49,7 @@ def dataset_warnings(checked: CheckedDataset, audit: AuditTotals | None = None) 
     if checked.example_totals.divided:
         yield (
             f"{checked.example_totals.divided:,} examples keep their split from the last version, although their "
-            "group or an identical image is in another. To divide afresh, build into a new folder."
+            "group or a copy is in another. To divide afresh, build into a new folder."
         )
 
 

@@ -26,6 +26,7 @@ MEMORY = pa.schema(
     ]
 )
 NOTHING = MEMORY.empty_table()
+_IDENTITY = np.dtype([("hash", "V16"), ("order", np.uint64)])
 _STORED_NAMES = ["key_hash", "source_hash", "group", "split", "version"]
 
 
@@ -54,6 +55,27 @@ def images_of(earlier: pa.Table, plan: Plan) -> pa.Table:
 def with_last(remembered: Remembered, earlier: pa.Table, plan: Plan) -> Remembered:
     """Adds the last version's own examples to its memory."""
     return remembered._replace(images=pa.concat_tables([images_of(earlier, plan), remembered.images]))
+
+
+def with_copies(rows: pa.Table, copies: np.ndarray, twins: np.ndarray) -> pa.Table:
+    """Notes in each row of `twins` the dropped row of `copies` at the same place, as its two hashes.
+
+    A copy is dropped before the splits are dealt, so only the next version can remember which one it would have had.
+    """
+    noted = _identity(rows.select(["hash", "order"]).take(copies[np.argsort(twins, kind="stable")]))
+    counts = np.bincount(twins, minlength=len(rows))
+    offsets = pa.array(np.r_[0, np.cumsum(counts)], pa.int32())
+    lists = pa.ListArray.from_arrays(offsets, noted.cast(pa.binary()), mask=pa.array(counts == 0))
+    return rowlib.with_columns(rows, copies=pc.binary_join(lists, b""))
+
+
+def copies_of(earlier: pa.Table, plan: Plan) -> pa.Table:
+    """The copies that `with_copies` noted in the last version's index, as rows of MEMORY with their twins' splits."""
+    twins = earlier.filter(earlier["copies"].is_valid())
+    noted = np.frombuffer(b"".join(twins["copies"].to_pylist()), _IDENTITY)
+    counts = rowlib.array(pc.binary_length(twins["copies"])) // _IDENTITY.itemsize
+    copies = twins.select(["hash", "order", "split", "reason"]).take(np.repeat(np.arange(len(twins)), counts))
+    return images_of(rowlib.with_columns(copies, hash=noted["hash"].tolist(), order=noted["order"].tolist()), plan)
 
 
 def groups_of(earlier: pa.Table, plan: Plan) -> pa.Table:

@@ -109,7 +109,7 @@ def _check_shard(dataset: Dataset, shard: dict[str, Any], damaged: set[str]) -> 
         return _ShardResult([f"{dataset.folder}/{name} does not describe the records of its shard."], frequencies)
     labels = np.array([row["label"] for row in found])
     if features["label"].is_list:
-        flags = labels[labels[:, 0] >= 0]
+        flags = labels[(labels >= 0).all(axis=1)]
     else:
         flags = labels[labels >= 0, None] == np.arange(len(frequencies))
     totals += CarriedTotals.of_cells({name: [row[name] for row in found] for name in indexed}, carried)

@@ -197,7 +197,7 @@ def _classes(
         )
     of_masks = mask_classes(listing, config) if config.masks else ()
     if config.classes:
-        classes = _asked_classes(listing, own, inherited)
+        classes = _asked_classes(listing, own, inherited, config)
     else:
         known = [*inherited, *of_masks, *own]
         classes = tuple(dict.fromkeys([*known, *sort_classes(listed - set(known))]))
@@ -206,11 +206,16 @@ def _classes(
     return classes
 
 
-def _asked_classes(listing: ListingSummary, asked: tuple[str, ...], inherited: tuple[str, ...]) -> tuple[str, ...]:
+def _asked_classes(
+    listing: ListingSummary, asked: tuple[str, ...], inherited: tuple[str, ...], config: BuildConfig
+) -> tuple[str, ...]:
     if unlisted := {name for _, name in listing.labels} - set(asked):
+        way_out = "leave their images out with --exclude"
+        if config.boxes and not config.masks:
+            way_out = "leave their boxes out with --class_map NAME="
         raise InputError(
             f"The input has classes that --classes does not name: {some(sort_classes(unlisted))}. "
-            "Add them, or leave their images out with --exclude."
+            f"Add them, or {way_out}."
         )
     if moved := [old for old, new in zip_longest(inherited, asked) if old not in (None, new)]:
         raise InputError(

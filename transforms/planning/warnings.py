@@ -34,7 +34,9 @@ def listing_warnings(spec: DatasetSpec) -> Iterator[str]:
     if moved and not spec.options["classes"] and all(name.isdecimal() for name in classes):
         yield f"The classes are numbers, but not their own ids: the class {moved[0][0]} has the id {moved[0][1]}."
     if not classes and not spec.carried.targets:
-        yield "No image has a label, so every label is -1."
+        yield "No image has a box." if spec.carried.boxes else "No image has a label, so every label is -1."
+    if spec.carried.boxes and spec.carried.masks and classes[:1] == ("0",) and not all(map(str.isdecimal, classes)):
+        yield "The masks' classes are numbers, so none is a class of the boxes. Name each id with --classes."
     if len(classes) == 1 and not spec.source.multi_label:
         yield f"There is only one class, {classes[0]!r}. Should --input be that folder, or --layout be flat?"
     yield from _label_warnings(listing)

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from transforms.core import rows as rowlib
+from transforms.core.annotations import Boxes, StoredMask
 from transforms.core.rows import TRAIN
 from transforms.core.totals import SAMPLE, Total, count_true, counter, sample
 from transforms.planning.plan import Plan
@@ -79,6 +80,8 @@ def examine(
     described = rows.select(["key", "labels", "split", "group"]).append_column("was_written", was_written)
     if plan.carried.targets:
         described = described.append_column("target", pc.list_slice(rows["cells"], len(plan.carried.columns)))
+    if plan.carried.is_annotated:
+        described = described.append_column("boxes", rows["boxes"]).append_column("mask", rows["mask"])
     details = dict(zip(numbers.tolist(), described.take(numbers).to_pylist(), strict=True))
     drop, sets, links = np.zeros(len(rows), bool), [], []
     for found in members:
@@ -119,9 +122,16 @@ def _target(copy: dict[str, Any]) -> tuple[str, ...]:
     return target if set(target) - {"nan"} else ()
 
 
+def _annotation(copy: dict[str, Any]) -> tuple[Any, ...]:
+    """Returns what tells a copy's boxes and mask from another's, in whatever order the boxes were listed."""
+    boxes, mask = copy.get("boxes"), copy.get("mask")
+    return tuple(sorted(Boxes.parse(boxes).objects)) if boxes else (), mask and StoredMask.parse(mask).crc
+
+
 def _report(copies: list[dict[str, Any]], totals: DuplicateTotals, plan: Plan) -> dict[str, Any]:
     labels = {tuple(copy["labels"]) for copy in copies if copy["labels"] is not None}
     conflict = len(labels) > 1 or len(set(map(_target, copies)) - {()}) > 1
+    conflict |= len(set(map(_annotation, copies))) > 1
     entry = {
         "keys": [rowlib.text(copy["key"]) for copy in copies],
         "labels": [copy["labels"] for copy in copies],

@@ -34,9 +34,9 @@ def claim_by_tables(
 def _label_by_rules(
     start: beam.PCollection, claimed: beam.PCollection, rules: label_rules.LabelRules
 ) -> beam.PCollection:
-    survey = summed(claimed | "Survey" >> beam.Map(label_rules.Survey.of, rules), label_rules.Survey)
-    fates = start | "SettleLabels" >> beam.Map(lambda _, seen: label_rules.settle(seen, rules), survey)
-    return claimed | beam.Map(label_rules.apply, rules, singleton(fates))
+    counts = summed(claimed | "CountClues" >> beam.Map(label_rules.ClueCounts.of, rules), label_rules.ClueCounts)
+    decisions = start | "SettleLabels" >> beam.Map(lambda _, seen: label_rules.settle(seen, rules), counts)
+    return claimed | beam.Map(label_rules.apply, rules, singleton(decisions))
 
 
 def _label_by_folders(start: beam.PCollection, files: beam.PCollection, asked: str) -> beam.PCollection:

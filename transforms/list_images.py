@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from transforms.label_images import label_images
 from transforms.sources.base import Source
-from transforms.sources.several import Member, SeveralSources
-from transforms.wiring import Stage, compact, singleton
+from transforms.sources.several import InputClasses, Member, SeveralSources, without_false_classes
+from transforms.wiring import Stage, compact, singleton, summed
 
 
 class ListImages(Stage):
@@ -21,7 +21,7 @@ class ListImages(Stage):
 
     def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection:
         source, start = self._source, begin | beam.Impulse()
-        rows = _list_each(begin, source) if isinstance(source, SeveralSources) else _list(start, source)
+        rows = _list_each(begin, start, source) if isinstance(source, SeveralSources) else _list(start, source)
         if source.annotations:
             from transforms.annotate_images import AnnotateImages
 
@@ -29,9 +29,17 @@ class ListImages(Stage):
         return label_images(start, rows, source)
 
 
-def _list_each(begin: beam.pvalue.PBegin, source: SeveralSources) -> beam.PCollection:
+def _list_each(begin: beam.pvalue.PBegin, start: beam.PCollection, source: SeveralSources) -> beam.PCollection:
     listed = [begin | f"Input{member.number}" >> _ListMember(member) for member in source.members]
-    return compact(listed | "JoinInputs" >> beam.Flatten())
+    rows = compact(listed | "JoinInputs" >> beam.Flatten())
+    by_folders = frozenset(
+        member.number for member in source.members if member.split and member.source.layout == "auto"
+    )
+    if not by_folders:
+        return rows
+    classes = summed(rows | "FindClasses" >> beam.Map(InputClasses.of), InputClasses)
+    not_classes = start | "CompareClasses" >> beam.Map(lambda _, seen: seen.not_classes(by_folders), classes)
+    return compact(rows | beam.Map(without_false_classes, singleton(not_classes)))
 
 
 class _ListMember(Stage):
@@ -44,7 +52,7 @@ class _ListMember(Stage):
     def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection:
         member, rows = self._member, begin | ListImages(self._member.source)
         has_splits: Any = True
-        if member.split:
+        if member.is_named_like_split:
             shown = rows | beam.Map(member.shows_splits) | beam.CombineGlobally(any).without_defaults()
             has_splits = singleton(shown, False)
         return compact(rows | beam.Map(member.joined, has_splits))

@@ -36,7 +36,9 @@ def listing(images, **options):
         layout = folder_labels.settle_layout(folder_labels.FolderCounts.of(files, source.layout), source.layout)
         return source, folder_labels.label_files(files, layout)
     claimed = _claimed(files, source.label_table) if source.label_table else rowlib.conform(files, label_rules.CLAIMED)
-    return source, label_rules.apply(claimed, rules, label_rules.settle(label_rules.Survey.of(claimed, rules), rules))
+    return source, label_rules.apply(
+        claimed, rules, label_rules.settle(label_rules.ClueCounts.of(claimed, rules), rules)
+    )
 
 
 def listed(images, **options):

@@ -10,7 +10,7 @@ from tests import container_files as files
 from tests.container_files import write_cifar, write_idx, write_svhn
 from tests.sources.reading import cut, fails, flip, packs, source_of, write_npz, write_shards
 from tests.support import put
-from transforms.errors import JobError
+from transforms.errors import InputError, JobError
 
 
 @pytest.mark.parametrize(
@@ -54,3 +54,10 @@ def test_a_file_that_changes_after_the_listing(data, write):
         os.utime(path, (5, 5))
     with pytest.raises(JobError, match="changed"):
         list(source.read(table))
+
+
+@pytest.mark.parametrize("name", ["a.zip", "a.tar", "a.tar.gz", "a.npz", "a.parquet", "a.tfrecord"])
+def test_a_git_lfs_pointer_is_named(tmp_path, name):
+    (tmp_path / name).write_text(f"version https://git-lfs.github.com/spec/v1\noid sha256:{'a' * 64}\nsize 9\n")
+    with pytest.raises(InputError, match="is a Git LFS pointer"):
+        source_of(tmp_path / name)

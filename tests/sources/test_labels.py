@@ -14,7 +14,7 @@ from transforms.sources import notes
 
 
 @pytest.fixture
-def fates(tmp_path):
+def outcomes(tmp_path):
     """Writes images under `in` and tables beside it. Gives "split:labels" or the reason, for each key found."""
 
     def run(keys, tables=None, **options):
@@ -45,33 +45,33 @@ def fates(tmp_path):
         "/data/local-files/?d=set%2F{folder}%2F{stem}.jpg",
     ],
 )
-def test_every_spelling_finds_the_files(fates, spelling):
+def test_every_spelling_finds_the_files(outcomes, spelling):
     rows = [f"{spelling.format(folder=f'part{n % 2}', stem=f'x{n}')},{'ab'[n // 2]}" for n in range(4)]
     expected = {f"part{n % 2}/x{n}.jpg": f"train:{'ab'[n // 2]}" for n in range(4)}
-    assert fates(" ".join(expected), {"t.csv": " ".join(["path,label", *rows])}, path_column="path") == expected
+    assert outcomes(" ".join(expected), {"t.csv": " ".join(["path,label", *rows])}, path_column="path") == expected
 
 
-def test_one_reading_holds_for_the_whole_table(fates):
-    found = fates("a.jpg b.jpg sub/c.jpg", {"t.csv": "path,label a.jpg,x b.jpg,y c.jpg,x"})
+def test_one_reading_holds_for_the_whole_table(outcomes):
+    found = outcomes("a.jpg b.jpg sub/c.jpg", {"t.csv": "path,label a.jpg,x b.jpg,y c.jpg,x"})
     assert found == {"a.jpg": "train:x", "b.jpg": "train:y", "c.jpg": "missing_file"}
 
 
-def test_a_missing_file_does_not_take_its_namesake(fates):
-    found = fates("p/1.jpg p/2.jpg q/3.jpg", {"t.csv": "path,label d/p/1.jpg,x d/p/2.jpg,y d/p/3.jpg,x"})
+def test_a_missing_file_does_not_take_its_namesake(outcomes):
+    found = outcomes("p/1.jpg p/2.jpg q/3.jpg", {"t.csv": "path,label d/p/1.jpg,x d/p/2.jpg,y d/p/3.jpg,x"})
     assert found == {"p/1.jpg": "train:x", "p/2.jpg": "train:y", "d/p/3.jpg": "missing_file"}
 
 
-def test_the_row_that_shares_more_of_the_path_wins(fates):
-    found = fates("1.jpg 2.jpg", {"t.csv": "path,label /d/in/1.jpg,x /d/in/2.jpg,y /d/other/1.jpg,y"})
+def test_the_row_that_shares_more_of_the_path_wins(outcomes):
+    found = outcomes("1.jpg 2.jpg", {"t.csv": "path,label /d/in/1.jpg,x /d/in/2.jpg,y /d/other/1.jpg,y"})
     assert found == {"1.jpg": "train:x", "2.jpg": "train:y", "/d/other/1.jpg": "missing_file"}
 
 
-def test_a_tie_is_ambiguous(fates):
-    found = fates("p/1.jpg q/1.jpg r/1.jpg q/2.jpg", {"t.csv": "path,label 1.jpg,x 2.jpg,y"})
+def test_a_tie_is_ambiguous(outcomes):
+    found = outcomes("p/1.jpg q/1.jpg r/1.jpg q/2.jpg", {"t.csv": "path,label 1.jpg,x 2.jpg,y"})
     assert found == {"1.jpg": "ambiguous_name", "q/2.jpg": "train:y"}
 
 
-def test_a_table_in_each_split_unites_its_flags(fates):
+def test_a_table_in_each_split_unites_its_flags(outcomes):
     tables = {"in/train/_c.csv": "file,a,b 1.jpg,1,0 2.jpg,1,1", "in/valid/_c.csv": "file,b,c 1.jpg,0,1 2.jpg,1,0"}
     expected = {
         "train/1.jpg": "train:a",
@@ -79,19 +79,21 @@ def test_a_table_in_each_split_unites_its_flags(fates):
         "valid/1.jpg": "valid:c",
         "valid/2.jpg": "valid:b",
     }
-    assert fates(" ".join(expected), tables) == expected
+    assert outcomes(" ".join(expected), tables) == expected
 
 
-def test_folders_label_train_and_a_table_labels_val(fates):
+def test_folders_label_train_and_a_table_labels_val(outcomes):
     expected = {"train/a/images/1.jpg": "train:a", "train/b/images/2.jpg": "train:b", "test/images/3.jpg": "test:-"}
     expected |= {"val/images/4.jpg": "val:b", "val/images/5.jpg": "val:a"}
-    assert fates(" ".join([*expected, "val/images/6.jpg"]), {"in/val/v.csv": "file,label 4.jpg,b 5.jpg,a"}) == expected
+    assert (
+        outcomes(" ".join([*expected, "val/images/6.jpg"]), {"in/val/v.csv": "file,label 4.jpg,b 5.jpg,a"}) == expected
+    )
 
 
-def test_folders_that_share_no_class_with_train_are_not_classes(fates):
+def test_folders_that_share_no_class_with_train_are_not_classes(outcomes):
     keys = "train/a/1.jpg test/images/2.jpg"
-    assert fates(keys) == {"train/a/1.jpg": "train:a", "test/images/2.jpg": "test:-"}
-    assert fates(keys, layout="splits")["test/images/2.jpg"] == "test:images"
+    assert outcomes(keys) == {"train/a/1.jpg": "train:a", "test/images/2.jpg": "test:-"}
+    assert outcomes(keys, layout="splits")["test/images/2.jpg"] == "test:images"
 
 
 @pytest.mark.parametrize(
@@ -103,20 +105,20 @@ def test_folders_that_share_no_class_with_train_are_not_classes(fates):
         ({"splits": "train=0.5,val=0.5"}, {"val/2.jpg": "train:y"}),
     ],
 )
-def test_split_folders_under_one_table(fates, options, others):
-    found = fates("train/1.jpg val/2.jpg test/3.jpg", {"in/train.csv": "id,label 1,x 2,y"}, **options)
+def test_split_folders_under_one_table(outcomes, options, others):
+    found = outcomes("train/1.jpg val/2.jpg test/3.jpg", {"in/train.csv": "id,label 1,x 2,y"}, **options)
     assert found == {"train/1.jpg": "train:x", **others}
 
 
-def test_a_rows_split_goes_before_its_folder(fates):
+def test_a_rows_split_goes_before_its_folder(outcomes):
     table = "path,label,split train/1.jpg,x,train train/2.jpg,y,test"
-    found = fates("train/1.jpg train/2.jpg test/3.jpg", {"t.csv": table})
+    found = outcomes("train/1.jpg train/2.jpg test/3.jpg", {"t.csv": table})
     assert found == {"train/1.jpg": "train:x", "train/2.jpg": "test:y"}
 
 
-def test_lists_give_splits_and_folders_give_classes(fates):
+def test_lists_give_splits_and_folders_give_classes(outcomes):
     tables = {"meta/trainImages.txt": "pie/1.jpg soup/2.jpg soup/4.jpg", "meta/test.txt": "pie/3.jpg soup/4.jpg"}
-    assert fates("pie/1.jpg soup/2.jpg pie/3.jpg soup/4.jpg pie/5.jpg", tables) == {
+    assert outcomes("pie/1.jpg soup/2.jpg pie/3.jpg soup/4.jpg pie/5.jpg", tables) == {
         "pie/1.jpg": "train:pie",
         "soup/2.jpg": "train:soup",
         "pie/3.jpg": "test:pie",
@@ -124,32 +126,32 @@ def test_lists_give_splits_and_folders_give_classes(fates):
     }
 
 
-def test_a_list_beside_a_table_needs_none_of_its_columns(fates):
+def test_a_list_beside_a_table_needs_none_of_its_columns(outcomes):
     tables = {"labels.csv": "file,dx,site 1.jpg,x,p 2.jpg,y,q", "test.txt": "2.jpg 3.jpg"}
-    found = fates("jpg/1.jpg jpg/2.jpg jpg/3.jpg", tables, label_columns="dx")
+    found = outcomes("jpg/1.jpg jpg/2.jpg jpg/3.jpg", tables, label_columns="dx")
     assert found == {"jpg/1.jpg": "train:x", "jpg/2.jpg": "test:y", "jpg/3.jpg": "test:-"}
 
 
-def test_rows_add_up(fates):
+def test_rows_add_up(outcomes):
     table = {"t.csv": "file,label,seen 1.jpg,b,1 1.jpg,a,1 1.jpg,a,1 2.jpg,a,0 2.jpg,b,1 3.jpg,a,0"}
-    found = fates("1.jpg 2.jpg 3.jpg", table, label_columns="label", merge_rows=True, present_column="seen")
+    found = outcomes("1.jpg 2.jpg 3.jpg", table, label_columns="label", merge_rows=True, present_column="seen")
     assert found == {"1.jpg": "train:a+b", "2.jpg": "train:b", "3.jpg": "train:"}
 
 
-def test_a_pattern_labels_rejects_or_leaves_unlabelled(fates):
+def test_a_pattern_labels_rejects_or_leaves_unlabelled(outcomes):
     expected = {"train/cat.0.jpg": "train:cat", "train/odd.jpg": "no_label", "test/1.jpg": "test:-"}
-    assert fates(" ".join(expected), label_pattern=r"(\w+)\.\d") == expected
+    assert outcomes(" ".join(expected), label_pattern=r"(\w+)\.\d") == expected
 
 
-def test_the_folder_that_holds_patterned_names_is_no_class(fates):
+def test_the_folder_that_holds_patterned_names_is_no_class(outcomes):
     expected = {"images/cat_1.jpg": "train:cat", "images/odd.jpg": "no_label"}
-    assert fates(" ".join(expected), label_pattern=r"(\w+)_\d") == expected
+    assert outcomes(" ".join(expected), label_pattern=r"(\w+)_\d") == expected
 
 
 @pytest.mark.parametrize(("pattern", "words"), [("(", "no regular"), ("cat", "no group"), ("(dog)", "no image")])
-def test_a_bad_pattern_is_refused(fates, pattern, words):
+def test_a_bad_pattern_is_refused(outcomes, pattern, words):
     with pytest.raises(InputError, match=words):
-        fates("cat.0.jpg", label_pattern=pattern)
+        outcomes("cat.0.jpg", label_pattern=pattern)
 
 
 @pytest.mark.parametrize("naming", ["{c}.{n}.jpg", "images/{c}_{n}.jpg", "{n}_{c}.png", "{c} ({n}).jpg", "{c}{n}.jpg"])
@@ -207,3 +209,41 @@ def test_a_nightly_is_told_of_the_corrected_reading(tmp_path, out, command):
 def test_notes_are_counted_apart():
     details = {notes.joined([notes.reading("r"), notes.warning("w")]): 2, notes.warning("w"): 1}
     assert (notes.readings(details), list(notes.warnings(details))) == (["r"], ["For 3 images, w"])
+
+
+def test_a_table_beside_the_training_table_is_its_own_split(outcomes):
+    tables = {"train.csv": "file,label 1.jpg,x 2.jpg,y", "holdout.csv": "file,label 3.jpg,x"}
+    assert outcomes("1.jpg 2.jpg 3.jpg", tables) == {"1.jpg": "train:x", "2.jpg": "train:y", "3.jpg": "holdout:x"}
+
+
+def test_names_without_extensions_before_numbers_are_paths(tmp_path):
+    for name in ("pug_1", "pug_2", "manx_1"):
+        put(tmp_path / "in" / f"{name}.jpg", "image")
+    table = put(tmp_path / "trainval.txt", "pug_1 7 2 1\npug_2 7 2 1\nmanx_1 8 1 1\n")
+    rows = listed(tmp_path / "in", labels=table, label_columns="2")
+    assert {key: row["labels"] for key, row in rows.items()} == {
+        "pug_1.jpg": ["7"],
+        "pug_2.jpg": ["7"],
+        "manx_1.jpg": ["8"],
+    }
+
+
+@pytest.mark.parametrize(
+    ("folders", "options", "words"),
+    [
+        ("trainset testset", {}, "For 2 images, the class is a top folder"),
+        ("seg_train seg_test", {"layout": "classes"}, None),
+        ("crash_test parked", {}, None),
+        ("train_images test_images", {"labels": True}, "For 1 image, the split is 'train'"),
+        ("train_images test_images", {"labels": True, "split_column": "none"}, None),
+        ("train_images more_images", {"labels": True}, None),
+    ],
+)
+def test_folders_named_like_splits_do_not_go_to_train_unremarked(tmp_path, folders, options, words):
+    keys = [f"{folder}/{n}.jpg" for n, folder in enumerate(folders.split())]
+    for key in keys:
+        put(tmp_path / "in" / key, "image")
+    if "labels" in options:
+        options = options | {"labels": put(tmp_path / "t.csv", f"file,label\n{keys[0]},x\n{keys[1]},y\n")}
+    warnings = notes.warnings(ListingSummary.of(listing(tmp_path / "in", **options)[1]).notes)
+    assert [warning[: len(words or "")] for warning in warnings] == ([words] if words else [])

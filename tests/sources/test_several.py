@@ -66,3 +66,22 @@ def test_one_table_labels_several_folders(tmp_path, command):
     inputs = ["--input", tmp_path / "a", "--input", tmp_path / "b", "--labels", tmp_path / "labels.csv"]
     command("build", *inputs, "--output", tmp_path / "out", "--size=8")
     assert splits_by_key(tmp_path / "out") == {"a/1.png": "train", "b/2.png": "train"}
+
+
+def test_held_out_inputs_give_no_false_class_and_no_silent_leak(tmp_path, command):
+    draw(tmp_path, "train/cat/1.png", "train/dog/2.png", "val/cat/3.png", "test/images/4.png", "old_test/dog/5.png")
+    arguments = "build", "--preview", *(f"--input={tmp_path / name}" for name in ("train", "val", "test", "old_test"))
+    printed = command(*arguments)
+    assert "with 2 classes" in printed
+    assert "For 1 image, there is no label: the folders in 'test' ('images')" in printed
+    assert "For 1 image, the split is 'train', though their input is named 'old_test'" in printed
+    assert "with 3 classes" in command(*arguments, "--layout=classes")
+
+
+def test_each_input_keeps_its_own_layout_under_lists(tmp_path, command):
+    draw(tmp_path, "train/cat/1.png", "more/dog/2.png", "more/dog/3.png")
+    put(tmp_path / "train.txt", "train/cat/1.png\nmore/dog/2.png\n")
+    put(tmp_path / "val.txt", "more/dog/3.png\n")
+    inputs = (f"--input={tmp_path / name}" for name in ("train", "more"))
+    printed = command("build", "--preview", *inputs, *(f"--labels={path}" for path in sorted(tmp_path.glob("*.txt"))))
+    assert "class train val 0 cat 1 0 1 dog 1 1" in " ".join(printed.split())

@@ -1,6 +1,7 @@
 """Gives listed files their labels and splits from the folders in their keys."""
 
 import functools
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Set
@@ -22,6 +23,26 @@ TRAINING = ("train", "training")
 def split_named(name: str) -> str:
     """Returns a usual split name in lower case, and any other as it is."""
     return name.lower() if name.lower() in USUAL_SPLITS else name
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def split_word(name: str) -> str | None:
+    """Finds the one usual split name in a name such as `train_labels.csv`, `TestImages.txt` or `testlist01.txt`."""
+    parts = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)
+    words = {re.sub("(list|set|data)$", "", part.lower()) for part in parts}
+    return usual.pop() if len(usual := words & USUAL_SPLITS) == 1 else None
+
+
+def sounds_held_out(name: str) -> bool:
+    """Tells whether a name, such as `seg_test`, speaks of a split that is not for training."""
+    return split_word(name) not in (None, "extra", *TRAINING)
+
+
+def not_classes_note(where: str, names: Set[str], remedy: str) -> str:
+    return notes.warning(
+        f"there is no label: the folders in {where!r} ({some(sorted(names))}) share no class with the training "
+        f"split, so they are not classes.{remedy}"
+    )
 
 
 @functools.lru_cache(maxsize=1 << 16)
@@ -58,6 +79,7 @@ class Layout:
     name: str
     labelled_splits: frozenset[str] = frozenset()  # top folders that have class folders
     classless: dict[str, str] = field(default_factory=dict)  # top folders whose folders are no classes, with a note
+    doubt: str | None = None  # a note for every image, if the top folders are taken for classes
 
 
 class Place(NamedTuple):
@@ -80,15 +102,20 @@ def settle_layout(folders: FolderCounts, asked: str, known: Set[str] = frozenset
     trained = set(known).union(*(names for top, names in classes.items() if top.lower() in TRAINING))
     remedy = "" if known else " If they are classes, pass --layout splits."
     classless = {
-        top: notes.warning(
-            f"there is no label: the folders in {top!r} ({some(sorted(names))}) share no class with the training "
-            f"split, so they are not classes.{remedy}"
-        )
-        for top, names in classes.items()
-        if trained and not names & trained
+        top: not_classes_note(top, names, remedy) for top, names in classes.items() if trained and not names & trained
     }
-    name = _detect(sorted({path[0] for path in folders.images if path}))
-    return Layout(name, frozenset(classes.keys() - classless.keys()), classless)
+    tops = sorted({path[0] for path in folders.images if path})
+    return Layout(_detect(tops), frozenset(classes.keys() - classless.keys()), classless, _doubt(tops))
+
+
+def _doubt(tops: list[str]) -> str | None:
+    """Returns a note if these folders, such as `seg_train` and `seg_test`, would make odd classes."""
+    if not any(split_word(top) in TRAINING for top in tops) or not any(map(sounds_held_out, tops)):
+        return None
+    return notes.warning(
+        f"the class is a top folder, though {some(filter(split_word, tops))} are named like splits. If they are "
+        "splits, pass --layout splits, or give their table with --labels. --layout classes says that they are classes."
+    )
 
 
 def _detect(tops: list[str]) -> str:
@@ -130,7 +157,7 @@ def place_of(layout: Layout, path: tuple[str, ...]) -> Place:
     if not path:
         return Place(fault=f"it lies loose beside the folders of {layout.name}")
     if layout.name == "classes":
-        return Place([path[0]], TRAIN)
+        return Place([path[0]], TRAIN, note=layout.doubt)
     if path[0] in layout.classless:
         return Place(split=split_named(path[0]), note=layout.classless[path[0]])
     if len(path) == 1 and path[0] in layout.labelled_splits:

@@ -1,7 +1,7 @@
 """Settles each image's label and split apart, where tables or --label_pattern have a say.
 
-Images that are alike to these rules are of one `Kind`. A `Survey` of all the kinds shows which splits
-the tables speak for and which folders are classes, and `apply` decides.
+Many images have the same `Clues`. The `ClueCounts` of the whole listing show which splits the tables speak for and
+which folders are classes. From them `settle` makes a `Decision` for each set of clues, and `apply` carries it out.
 """
 
 import re
@@ -32,6 +32,10 @@ CLAIMED = pa.schema(  # a listed file with what its rows say; its `split` is nul
     ]
 )
 _OLD_READING = "--split_column none keeps the earlier reading, which a nightly that was stored with it needs."
+_HELD_OUT = notes.warning(
+    f"the split is {TRAIN!r}, though the top folder is named like another. Only a name such as `test` or `val` alone "
+    "gives a split: rename the folder, or give a split column or a table for each split."
+)
 
 Row = dict[str, Any]
 
@@ -47,7 +51,7 @@ class LabelRules:
     folder_splits: bool = True  # False with --split_column none
     generated: frozenset[str] = frozenset()  # the names that --splits makes, less those that --split_map renames
     pooled: frozenset[str] = frozenset({TRAIN})  # the source's splits that --splits divides
-    keys_name_inputs: bool = False  # each key starts with the name of its --input
+    input_names: frozenset[str] = frozenset()  # if there are several inputs, each key starts with one of these
     carried: tuple[CarriedColumn, ...] = ()
     is_annotated: bool = False  # boxes or masks give the labels
 
@@ -57,8 +61,8 @@ class LabelRules:
         return self.tables == 1 and not self.has_lists and not self.pattern
 
 
-class Kind(NamedTuple):
-    """All that decides an image's split and the source of its label. Many images are of one kind."""
+class Clues(NamedTuple):
+    """All that decides an image's split and the source of its label. Many images have the same clues."""
 
     folders: tuple[str, ...]  # its top folder, and the next where the top may be a split
     named: bool
@@ -66,10 +70,11 @@ class Kind(NamedTuple):
     matched: bool  # by the pattern
     row_split: str | None
     table_split: str | None
+    sounds_held_out: bool  # its top folder or input has a name such as `test_images`
 
 
-def _kinds(rows: pa.Table, rules: LabelRules) -> Iterator[tuple[Kind, str | None]]:
-    """Yields each row's kind, and the class that the pattern finds in its key."""
+def _clues_of(rows: pa.Table, rules: LabelRules) -> Iterator[tuple[Clues, str | None]]:
+    """Yields each row's clues, and the class that the pattern finds in its key."""
     pattern = re.compile(rules.pattern) if rules.pattern else None
     columns = (rows[name].to_pylist() for name in ("key", "named", "row_labels", "split", "table_split"))
     for key, named, row_labels, split, table_split in zip(*columns, strict=True):
@@ -77,12 +82,13 @@ def _kinds(rows: pa.Table, rules: LabelRules) -> Iterator[tuple[Kind, str | None
         found = (match[1] or "").strip() or None if match else None
         parent = key.rpartition(b"/")[0]
         first, _, rest = parent.partition(b"/")
-        if rules.keys_name_inputs and rest and rowlib.text(first).lower() not in USUAL_SPLITS:
+        if rules.input_names and rest and rowlib.text(first).lower() not in USUAL_SPLITS:
             parent = rest
         folders = folder_labels.telling_folders(parent, rules.layout)
-        if row_labels:  # its folder is no class, and tables over very many folders must not make as many kinds
+        if row_labels:  # its folder is no class, and tables over very many folders must not make as many counts
             folders = folders[:1] if folders and _is_split(folders[0], rules.layout) else ()
-        yield Kind(folders, bool(named), bool(row_labels), bool(found), split, table_split), found
+        held_out = folder_labels.sounds_held_out(rowlib.text(first))
+        yield Clues(folders, bool(named), bool(row_labels), bool(found), split, table_split, held_out), found
 
 
 def _is_split(top: str, layout: str) -> bool:
@@ -90,22 +96,22 @@ def _is_split(top: str, layout: str) -> bool:
 
 
 @dataclass
-class Survey(Total):
-    kinds: Counter[Kind] = counter()
+class ClueCounts(Total):
+    images: Counter[Clues] = counter()
     classes: Counter[str] = counter()  # those that rows and the pattern give
 
     @classmethod
     def of(cls, claimed: pa.Table, rules: LabelRules) -> Self:
         images = rowlib.found(claimed.filter(claimed["size"].is_valid()))  # a name without a file has no size
-        survey = cls(classes=Counter(rowlib.value_counts(images["labels"].combine_chunks().flatten())))
-        for (kind, found), count in Counter(_kinds(images, rules)).items():
-            survey.kinds[kind] += count
-            survey.classes.update([found] if found else [])
-        return survey
+        counts = cls(classes=Counter(rowlib.value_counts(images["labels"].combine_chunks().flatten())))
+        for (clues, found), count in Counter(_clues_of(images, rules)).items():
+            counts.images[clues] += count
+            counts.classes.update([found] if found else [])
+        return counts
 
 
-class Fate(NamedTuple):
-    """What becomes of the images of one kind."""
+class Decision(NamedTuple):
+    """What becomes of the images that have the same clues."""
 
     split: str | None = None
     folder_class: str | None = None
@@ -114,68 +120,73 @@ class Fate(NamedTuple):
     by_table_name: bool = False
 
 
-def settle(survey: Survey, rules: LabelRules) -> dict[Kind, Fate]:
-    kinds = list(survey.kinds)
-    if rules.pattern and kinds and not any(kind.matched for kind in kinds):
+def settle(counts: ClueCounts, rules: LabelRules) -> dict[Clues, Decision]:
+    seen = list(counts.images)
+    if rules.pattern and seen and not any(clues.matched for clues in seen):
         raise InputError(
             f"--label_pattern {rules.pattern!r} finds a class in no image's key. A key is a path from --input, with "
             "its folders and extension. Correct the pattern, or leave it out."
         )
-    tops = {kind: _top_split(kind, rules) for kind in kinds}
+    tops = {clues: _top_split(clues, rules) for clues in seen}
     if not rules.folder_splits or _keeps_old_reading(tops, rules):
-        tops = dict.fromkeys(kinds)
-    splits = {kind: kind.row_split or tops[kind] or kind.table_split or TRAIN for kind in kinds}
-    listed = {name for kind in kinds if kind.named for name in (tops[kind], splits[kind])}
-    spoken = {name for kind in kinds if kind.row_labels for name in (tops[kind], splits[kind]) if name}
+        tops = dict.fromkeys(seen)
+    splits = {clues: clues.row_split or tops[clues] or clues.table_split or TRAIN for clues in seen}
+    listed = {name for clues in seen if clues.named for name in (tops[clues], splits[clues])}
+    spoken = {name for clues in seen if clues.row_labels for name in (tops[clues], splits[clues]) if name}
 
-    def is_member(kind: Kind) -> bool:
-        is_in_own_split = tops[kind] is not None and tops[kind] not in listed
-        return kind.named or not rules.tables or is_in_own_split or (kind.matched and not rules.has_lists)
+    def is_member(clues: Clues) -> bool:
+        is_in_own_split = tops[clues] is not None and tops[clues] not in listed
+        return clues.named or not rules.tables or is_in_own_split or (clues.matched and not rules.has_lists)
 
-    members = set(filter(is_member, kinds))
-    open_to_folders = {kind: splits[kind] for kind in members if not kind.row_labels and splits[kind] not in spoken}
-    places = _folder_places(open_to_folders, set(survey.classes), rules)
-    patterned = {splits[kind] for kind in members if kind.matched}
-    fates = dict.fromkeys(kinds, Fate(reason=IGNORED, detail=NO_ROW))
-    for kind in members:
-        place = places.get(kind, folder_labels.Place())
+    members = set(filter(is_member, seen))
+    open_to_folders = {
+        clues: splits[clues] for clues in members if not clues.row_labels and splits[clues] not in spoken
+    }
+    places = _folder_places(open_to_folders, set(counts.classes), rules)
+    patterned = {splits[clues] for clues in members if clues.matched}
+    expects_own_splits = rules.folder_splits and not rules.generated and not rules.is_annotated
+    expects_own_splits &= not all(clues.sounds_held_out for clues in members)
+    decisions = dict.fromkeys(seen, Decision(reason=IGNORED, detail=NO_ROW))
+    for clues in members:
+        place = places.get(clues, folder_labels.Place())
         fault = place.fault
-        if not (place.labels or kind.row_labels or kind.matched) and splits[kind] in patterned:
+        if not (place.labels or clues.row_labels or clues.matched) and splits[clues] in patterned:
             fault = "--label_pattern finds no class in its key"
-        fates[kind] = Fate(
-            split=splits[kind],
+        is_train_by_default = not (clues.row_split or tops[clues] or clues.table_split)
+        leak = _HELD_OUT if clues.sounds_held_out and is_train_by_default and expects_own_splits else None
+        decisions[clues] = Decision(
+            split=splits[clues],
             folder_class=place.labels[0] if place.labels else None,
             reason="no_label" if fault else None,
-            detail=fault or notes.joined([place.note, _correction(kind, tops[kind], rules)]),
-            by_table_name=not (kind.row_split or tops[kind]),
+            detail=fault or notes.joined([place.note, _correction(clues, tops[clues], rules), leak]),
+            by_table_name=not (clues.row_split or tops[clues]),
         )
-    return fates
+    return decisions
 
 
-def _top_split(kind: Kind, rules: LabelRules) -> str | None:
-    return split_named(kind.folders[0]) if kind.folders and _is_split(kind.folders[0], rules.layout) else None
+def _top_split(clues: Clues, rules: LabelRules) -> str | None:
+    return split_named(clues.folders[0]) if clues.folders and _is_split(clues.folders[0], rules.layout) else None
 
 
-def _keeps_old_reading(tops: dict[Kind, str | None], rules: LabelRules) -> bool:
+def _keeps_old_reading(tops: dict[Clues, str | None], rules: LabelRules) -> bool:
     """Tells whether --splits can only mean to divide all the table's images, whichever folder they lie in."""
     if not (rules.is_lone_table and rules.generated):
         return False
-    by_folder = {top for kind, top in tops.items() if top and not kind.row_split}
-    of_rows = {kind.row_split or top or TRAIN for kind, top in tops.items() if kind.named}
+    by_folder = {top for clues, top in tops.items() if top and not clues.row_split}
+    of_rows = {clues.row_split or top or TRAIN for clues, top in tops.items() if clues.named}
     return bool(by_folder & rules.generated - {TRAIN}) or not (of_rows | by_folder) & rules.pooled
 
 
-def _folder_places(splits: dict[Kind, str], known: set[str], rules: LabelRules) -> dict[Kind, folder_labels.Place]:
+def _folder_places(splits: dict[Clues, str], known: set[str], rules: LabelRules) -> dict[Clues, folder_labels.Place]:
     """Returns what the folders say of the images that nothing else labels. `known` are the classes of the others."""
-    unlabelled = [kind for kind in splits if not kind.matched]
+    unlabelled = [clues for clues in splits if not clues.matched]
     has_target = any(column.is_target for column in rules.carried)
     if not unlabelled or rules.is_annotated or (has_target and not known and rules.layout == "auto"):
         return {}
-    layout = folder_labels.settle_layout(
-        folder_labels.FolderCounts(Counter(kind.folders for kind in splits)), rules.layout, known
-    )
-    places = {kind: folder_labels.place_of(layout, kind.folders) for kind in unlabelled}
-    names = {name for kind in splits for name in folder_labels.place_of(layout, kind.folders).labels or ()}
+    folders = _aligned({clues: clues.folders for clues in splits}, rules)
+    layout = folder_labels.settle_layout(folder_labels.FolderCounts(Counter(folders.values())), rules.layout, known)
+    places = {clues: folder_labels.place_of(layout, folders[clues]) for clues in unlabelled}
+    names = {name for clues in splits for name in folder_labels.place_of(layout, folders[clues]).labels or ()}
     if rules.carried and len(names) == 1 and not known and rules.layout != "classes":  # it only holds the images
         return {}
     if not known or rules.layout != "auto":
@@ -190,46 +201,55 @@ def _folder_places(splits: dict[Kind, str], known: set[str], rules: LabelRules) 
         f"the folders give classes ({some(sorted(names))}) that no other image has ({some(sorted(known))}). "
         "Check that both name the classes alike."
     )
-    return {kind: place._replace(note=note) if place.labels else place for kind, place in places.items()}
+    return {clues: place._replace(note=note) if place.labels else place for clues, place in places.items()}
 
 
-def _correction(kind: Kind, top: str | None, rules: LabelRules) -> str | None:
-    if not rules.is_lone_table or not top or kind.row_split:
+def _aligned(folders: dict[Clues, tuple[str, ...]], rules: LabelRules) -> dict[Clues, tuple[str, ...]]:
+    """Beside an input of split folders, another input's class folders are read as if they lay under `train`."""
+    tops = {path[0] for path in folders.values() if path}
+    if not rules.input_names or rules.layout != "auto" or not any(_is_split(top, rules.layout) for top in tops):
+        return folders
+    classes = {top for top in tops - rules.input_names if not _is_split(top, rules.layout)}
+    return {clues: (TRAIN, *path) if path and path[0] in classes else path for clues, path in folders.items()}
+
+
+def _correction(clues: Clues, top: str | None, rules: LabelRules) -> str | None:
+    if not rules.is_lone_table or not top or clues.row_split:
         return None
-    if not kind.named:
+    if not clues.named:
         change = "though the table has no row there. Earlier releases ignored such images"
     elif top != TRAIN:
         change = f"not {TRAIN!r}, where earlier releases put all of a table's images"
     else:
         return None
-    return notes.warning(f"the folder {kind.folders[0]!r} gives the split {top!r}, {change}. {_OLD_READING}")
+    return notes.warning(f"the folder {clues.folders[0]!r} gives the split {top!r}, {change}. {_OLD_READING}")
 
 
-def apply(claimed: pa.Table, rules: LabelRules, fates: dict[Kind, Fate]) -> pa.Table:
+def apply(claimed: pa.Table, rules: LabelRules, decisions: dict[Clues, Decision]) -> pa.Table:
     """Takes a table of `CLAIMED`, and returns one of `rows.LISTED`."""
     changing = ["labels", "split", "reason", "detail", *(["key", "cells"] if rules.carried else [])]
     rows = claimed.select([*changing, "size", "clash"]).to_pylist()
-    for row, (kind, found) in zip(rows, _kinds(claimed, rules), strict=True):
+    for row, (clues, found) in zip(rows, _clues_of(claimed, rules), strict=True):
         if row["reason"] != IGNORED and row["size"] is not None:
-            row |= _decide(row, kind, found, fates[kind])
+            row |= _changes(row, clues, found, decisions[clues])
         if rules.carried:
             row |= carried_cells.completed(row, rules.carried)
     columns = {name: [row[name] for row in rows] for name in changing}
     return rowlib.with_columns(claimed.select(rowlib.LISTED.names), **columns)
 
 
-def _decide(row: Row, kind: Kind, found: str | None, fate: Fate) -> Row:
-    if fate.reason == IGNORED:
-        return {"reason": IGNORED, "detail": fate.detail}
+def _changes(row: Row, clues: Clues, found: str | None, decision: Decision) -> Row:
+    if decision.reason == IGNORED:
+        return {"reason": IGNORED, "detail": decision.detail}
     if row["reason"] in ("conflicting_rows", "no_split"):
         return {}
-    if fate.reason:
-        return {"reason": fate.reason, "detail": fate.detail}
-    if row["clash"] and fate.by_table_name:
+    if decision.reason:
+        return {"reason": decision.reason, "detail": decision.detail}
+    if row["clash"] and decision.by_table_name:
         return {"reason": "conflicting_rows", "detail": row["clash"]}
-    name = found or fate.folder_class
+    name = found or decision.folder_class
     return {
         "labels": [name] if row["labels"] is None and name else row["labels"],
-        "split": fate.split,
-        "detail": row["detail"] if row["reason"] else notes.joined([row["detail"], fate.detail]),
+        "split": decision.split,
+        "detail": row["detail"] if row["reason"] else notes.joined([row["detail"], decision.detail]),
     }

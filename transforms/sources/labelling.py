@@ -57,6 +57,7 @@ def _require_group(pattern: str) -> None:
 
 def _rules(source: Source, config: BuildConfig) -> LabelRules:
     tables, renamed = source.label_table.tables if source.label_table else [], config.splitting.renamed
+    members = source.members if isinstance(source, SeveralSources) else ()
     has_lists = not all(table.has_labels for table in tables)
     if not has_lists and not config.label_pattern:
         config.refuse(["layout"], "with --labels, which gives the labels and splits")
@@ -68,7 +69,7 @@ def _rules(source: Source, config: BuildConfig) -> LabelRules:
         folder_splits=config.split_column != NONE,
         generated=frozenset(share.name for share in config.splitting.shares) - set(renamed),
         pooled=frozenset(name for name in (TRAIN, *renamed) if renamed.get(name, name) == TRAIN),
-        keys_name_inputs=not source.root,
+        input_names=frozenset(member.name for member in members),
         carried=_carried(config),
         is_annotated=config.carried.is_annotated,
     )

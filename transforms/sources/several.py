@@ -1,18 +1,22 @@
 """The source that makes one dataset of several inputs. Each lists and reads its own images."""
 
 import struct
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
 from transforms.core import rows as rowlib
 from transforms.core.rows import TRAIN
+from transforms.core.totals import Total, counter
+from transforms.sources import notes
 from transforms.sources.base import Source
 from transforms.sources.containers.request import split_in
 from transforms.sources.files import encode_key
+from transforms.sources.folder_labels import TRAINING, not_classes_note, sounds_held_out
 
 _TAG = struct.Struct("<II")  # starts each locator: the input's number, and the length of what its key was given
 
@@ -26,6 +30,10 @@ class Member:
     source: Source
     is_file: bool = False  # its own keys start with its name already
     split: str | None = None  # what its name says, which holds if it has no splits of its own
+
+    @property
+    def is_named_like_split(self) -> bool:
+        return bool(self.split or (self.source.layout and sounds_held_out(self.name)))
 
     def shows_splits(self, listed: pa.Table) -> bool:
         """Says whether these rows, as the input itself listed them, have a split other than by default."""
@@ -49,7 +57,59 @@ class Member:
             key=[start + key for start, key in zip(starts, keys, strict=True)],
             locator=[_TAG.pack(self.number, len(start)) + (locator or b"") for start, locator in locators],
         )
-        return rowlib.with_columns(rows, split=self.split) if self.split and not has_splits else rows
+        if has_splits:
+            return rows
+        if self.split:
+            return rowlib.with_columns(rows, split=self.split)
+        note = notes.warning(
+            f"the split is {TRAIN!r}, though their input is named {self.name!r}. Only a name such as `test` or `val` "
+            "alone gives a split: rename the input, or link to it under such a name."
+        )
+        verdicts = zip(rows["reason"].to_pylist(), rows["detail"].to_pylist(), strict=True)
+        details = [detail if reason else notes.joined([detail, note]) for reason, detail in verdicts]
+        return rowlib.with_columns(rows, detail=details)
+
+
+def _numbers(rows: pa.Table) -> list[int]:
+    """Returns the number of each row's input, or -1 for a row that names no file."""
+    return [_TAG.unpack_from(tag)[0] if tag else -1 for tag in rows["locator"].to_pylist()]
+
+
+@dataclass
+class InputClasses(Total):
+    """Counts the images of each input, split and class."""
+
+    images: Counter[tuple[int, str, str]] = counter()
+
+    @classmethod
+    def of(cls, joined: pa.Table) -> Self:
+        rows = rowlib.found(joined)
+        cells = zip(_numbers(rows), rows["split"].to_pylist(), rows["labels"].to_pylist(), strict=True)
+        return cls(Counter((number, split, name) for number, split, names in cells for name in names or ()))
+
+    def not_classes(self, by_folders: frozenset[int]) -> dict[tuple[int, str], str]:
+        """Returns a note for each split, of the inputs `by_folders`, that shares no class with the training split."""
+        trained = {name for _, split, name in self.images if split in TRAINING}
+        classes: dict[tuple[int, str], set[str]] = {}
+        for number, split, name in self.images:
+            if number in by_folders and split is not None:
+                classes.setdefault((number, split), set()).add(name)
+        return {
+            (number, split): not_classes_note(split, names, " If they are classes, pass --layout classes.")
+            for (number, split), names in classes.items()
+            if trained and not names & trained
+        }
+
+
+def without_false_classes(joined: pa.Table, not_classes: dict[tuple[int, str], str]) -> pa.Table:
+    """Takes the label from each image in a folder such as `test/images`, as a lone input's layout would."""
+    if not not_classes:
+        return joined
+    rows = joined.select(["split", "labels", "reason", "detail"]).to_pylist()
+    for number, row in zip(_numbers(joined), rows, strict=True):
+        if note := not_classes.get((number, row["split"])):
+            row |= {"labels": None, "detail": row["detail"] if row["reason"] else note}
+    return rowlib.with_columns(joined, **{name: [row[name] for row in rows] for name in ("labels", "detail")})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,7 +127,7 @@ class SeveralSources(Source):
     def in_ranges(self, rows: pa.Table) -> np.ndarray:
         """Returns whether each row is of an input that lists its own packs."""
         numbers = [member.number for member in self.members if member.source.lists_packs]
-        return np.isin([_TAG.unpack_from(tag)[0] if tag else -1 for tag in rows["locator"].to_pylist()], numbers)
+        return np.isin(_numbers(rows), numbers)
 
     def read(self, rows: pa.Table) -> Iterator[bytes | np.ndarray]:
         locators = rows["locator"].to_pylist()

@@ -2,7 +2,6 @@
 
 import functools
 import posixpath
-import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -16,7 +15,7 @@ from transforms.core import rows as rowlib
 from transforms.core.rows import IGNORED
 from transforms.sources import carried_cells, notes
 from transforms.sources import files as filelib
-from transforms.sources.folder_labels import USUAL_SPLITS, split_named
+from transforms.sources.folder_labels import TRAINING, split_named, split_word
 from transforms.sources.label_rules import CLAIMED
 from transforms.sources.matching.pairing import pair
 from transforms.sources.matching.readings import Places
@@ -57,24 +56,19 @@ def splits_by_name(tables: Sequence[Table]) -> list[str | None]:
     if len(tables) == 1:
         return [None]
     stems = [posixpath.basename(table.name).lstrip(".").partition(".")[0] for table in tables]
-    usual = [_usual_word(posixpath.basename(table.name)) for table in tables]
+    usual = [split_word(posixpath.basename(table.name)) for table in tables]
     counts = Counter(stems)
-    others_split = (
-        any(usual) or len({(table.has_labels, *(at is None for at in table.carried)) for table in tables}) > 1
-    )
+    are_alike = len({(table.has_labels, *(at is None for at in table.carried)) for table in tables}) == 1
+    lacks_training = any(usual) and not set(usual) & set(TRAINING)
 
     def by_other_name(table: Table, stem: str) -> str | None:
         if counts[stem] > 1:
-            return _usual_word(posixpath.basename(posixpath.dirname(table.name)))
-        return None if others_split and not table.is_list else stem  # as labels.csv beside test.txt
+            return split_word(posixpath.basename(posixpath.dirname(table.name)))
+        if table.is_list or (are_alike and not lacks_training):  # as holdout.csv beside train.csv
+            return stem
+        return None  # as labels.csv beside test.txt
 
     return [word or by_other_name(table, stem) for table, stem, word in zip(tables, stems, usual, strict=True)]
-
-
-def _usual_word(name: str) -> str | None:
-    """Finds the one usual split name in a name such as `train_labels.csv`, `TestImages.txt` or `testlist01.txt`."""
-    words = {word.lower().removesuffix("list") for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)}
-    return usual.pop() if len(usual := words & USUAL_SPLITS) == 1 else None
 
 
 def claim(files: pa.Table | None, table_rows: pa.Table | None, tables: LabelTables) -> pa.Table:

@@ -18,6 +18,7 @@ from typing import Any, BinaryIO, NamedTuple
 from transforms import storage
 from transforms.dataset import records
 from transforms.errors import InputError
+from transforms.storage import lfs
 from transforms.storage.base import stored_gzipped
 from transforms.storage.local import failure
 
@@ -46,7 +47,9 @@ class File(NamedTuple):
         return storage.read(self.path, start, max(0, min(length, self.size - start)), self.stamp)
 
     def damaged(self, fault: str) -> InputError:
-        return InputError(f"{self.path} {fault}. Download or write it again.")
+        return lfs.pointer_error(self.path, self.read) or InputError(
+            f"{self.path} {fault}. Download or write it again."
+        )
 
 
 @dataclass(frozen=True)

@@ -44,8 +44,6 @@ def _parsing(file: File) -> Iterator[None]:
     try:
         yield
     except (pa.ArrowException, OSError):
-        if file.read(0, 24).startswith(b"version https://git-lfs"):
-            raise InputError(f"{file.path} is a Git LFS pointer. Fetch the real file with `git lfs pull`.") from None
         raise file.damaged("is cut short or corrupt: it cannot be read as Parquet") from None
 
 

@@ -4,12 +4,12 @@ import re
 from contextlib import closing
 from itertools import islice
 
-from transforms.images import unread
 from transforms.sources.tables import typed
 from transforms.sources.tables.delimited import find_separator, text_rows
 from transforms.sources.tables.lines import LONGEST_LINE, read_lines, unpacked
 from transforms.sources.tables.model import Format, Opener, Rows, TableError
 from transforms.sources.text import find_encoding
+from transforms.storage import lfs
 
 _JSON = re.compile(r'\ufeff?\s*(?:\{\s*["}]|\[\s*[\[\]{"])')
 _MARKUP = re.compile(r"\ufeff?\s*<(?:\?xml|!doctype|html|table)", re.IGNORECASE)
@@ -21,8 +21,8 @@ def find_formats(open_file: Opener) -> list[Format]:
     """Returns the file's format in a list, which for a workbook has an entry for each sheet."""
     with unpacked(open_file) as stream:
         head = stream.read(4096)
-    if head.startswith(unread.LFS_START):
-        raise TableError(f"it is {unread.LFS}.")
+    if head.startswith(lfs.START):
+        raise TableError(f"it is {lfs.POINTER}.")
     if head.startswith(b"PAR1") and not head[4:5].isalnum():
         return [Format("parquet", keys=typed.parquet_keys(open_file))]
     if head.startswith(b"PK\x03\x04"):

@@ -270,6 +270,9 @@ def _find_path(columns: tuple[str, ...], rows: list[Row], options: TableOptions)
     if not found and len(columns) == 2 and not is_named(columns[0], LABEL):
         ids_first = _mostly_distinct(filled_cells(rows, 0)) and not _mostly_distinct(filled_cells(rows, 1))
         found = [0] if ids_first and columns[0] else []
+    if not found and len(columns) > 2 and not is_named(columns[0], LABEL):  # names without extensions, then numbers
+        words = [at for at in every if not all(map(is_number, filled_cells(rows[:200], at)))]
+        found = [0] if words == [0] and _mostly_distinct(filled_cells(rows, 0)) else []
     if len(found) == 1:
         return found[0]
     if found:

@@ -5,7 +5,7 @@ import struct
 from typing import BinaryIO, NamedTuple
 
 from transforms.errors import InputError
-from transforms.storage import plain
+from transforms.storage import lfs, plain
 
 PIECE = 1 << 20
 ALWAYS_ALLOWED = 1 << 30  # unpacked bytes
@@ -36,7 +36,9 @@ class Stored(NamedTuple):
         return plain.backend(self.path).open_read(self.path, self.stamp) if self.size else io.BytesIO()
 
     def damaged(self, fault: object) -> InputError:
-        return InputError(f"{self.path} is cut short, damaged or no archive ({fault}). Download or write it again.")
+        return lfs.pointer_error(self.path, self.read) or InputError(
+            f"{self.path} is cut short, damaged or no archive ({fault}). Download or write it again."
+        )
 
     def limit_growth(self, unpacked: int, packed: int) -> None:
         if unpacked > max(ALWAYS_ALLOWED, MOST_RATIO * packed):

@@ -69,8 +69,10 @@ def sets_of(images, **options):
 
 
 def frames(image, count):
+    """One view in which something slowly changes, so that each frame is most like those beside it."""
     random, small = np.random.default_rng(0), np.asarray(image.resize((32, 32)))
-    return list((small + random.normal(0, 2, (count, 32, 32))).clip(0, 255).astype(np.uint8))
+    change = np.linspace(-4, 4, count)[:, None, None] * random.normal(size=(32, 32))
+    return list((small + change).clip(0, 255).astype(np.uint8))
 
 
 @pytest.fixture(scope="module")

@@ -133,8 +133,8 @@ def test_crowds_of_frames_are_one_set_each_at_a_fixed_cost_a_frame(scenes, monke
     other = np.asarray(scenes[0].resize((32, 32))) + np.random.default_rng(1).normal(0, 20, (32, 32))
     images = frames(scenes[0], 400) + frames(Image.fromarray(other.clip(0, 255).astype(np.uint8)), 400)
     assert sets_of(images, window=16) == [list(range(400)), list(range(400, 800))]
-    assert work["compared"] <= 6 * len(images)
-    assert work["met"] <= (3 * 16 * sketches.ORDERS + 32) * len(images)
+    assert work["compared"] <= 7 * len(images)
+    assert work["met"] <= ((3 * 16 + 12) * sketches.ORDERS + 32) * len(images)
 
 
 def test_a_chain_of_similar_images_does_not_join_its_scenes(scenes):

@@ -15,7 +15,8 @@ WINDOW = 256  # a sketch meets at least this many on either side of it in each o
 _BUCKET_ROWS = 8192  # the most that a bucket holds on average
 _BATCH = 1024
 _MOST_ALIKE = 3
-_CROWDS = (sketches.NEARLY_EQUAL, sketches.VERY_ALIKE)
+# The least likeness within a crowd. The tighter ones keep it whole beside another crowd of much the same layout.
+_CROWDS = (sketches.VERY_ALIKE, 0.93 * sketches.EQUAL, 0.98 * sketches.EQUAL)
 _SCATTER = np.uint64(0x9E3779B97F4A7C15)  # odd, so that no two buckets get one id
 
 
@@ -62,16 +63,30 @@ def propose(entered: pa.Table, window: int = WINDOW) -> Iterator[pa.Table]:
     """Sorts each bucket by key, and gives `CANDIDATES` from among each picture's neighbours in it."""
     buckets, keys, ids = tables.arrays(entered, "id", "key", "picture")
     sketched = tables.matrix(entered["sketch"]).view(np.int8)
-    order = np.lexsort((ids, keys, buckets))
+    order = np.lexsort((ids, buckets))
     found = []
     for bucket in np.split(order, tables.starts(buckets[order])[1:]):
-        for start, end in pairwise([*range(0, len(bucket), window), len(bucket)]):
-            near = bucket[max(start - window, 0) : end + window]
-            near = near[np.argsort(ids[near], kind="stable")]
-            own = bucket[start:end]
+        for own, near in _neighbourhoods(keys[bucket], window):
+            own, near = bucket[own], bucket[near]
             found.append(_choose(ids[own], sketched[own], ids[near], sketched[near]))
     asking, others, likeness = map(np.concatenate, zip(*found, strict=True))
     yield _fewest(rowlib.table(tables.CANDIDATES, len(asking), id=asking, other=others, likeness=likeness))
+
+
+def _neighbourhoods(keys: np.ndarray, window: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Takes a bucket's keys in order of id. Gives the rows of each block, and in order the rows that they meet.
+
+    Besides its neighbours, a block meets the first row of all whose keys begin as those at its ends do. That gives a
+    crowd which fills many blocks one picture in common.
+    """
+    by_key = np.argsort(keys, kind="stable")
+    firsts = np.empty((sketches.DIGITS, len(keys)), np.int64)
+    for dropped in range(sketches.DIGITS):
+        starts = tables.starts(keys[by_key] >> dropped * sketches.DIGIT_BITS)
+        firsts[dropped] = np.minimum.reduceat(by_key, starts).repeat(np.diff(starts, append=len(keys)))
+    for start, end in pairwise([*range(0, len(keys), window), len(keys)]):
+        neighbours = by_key[max(start - window, 0) : end + window]
+        yield by_key[start:end], np.union1d(neighbours, firsts[:, [start, end - 1]])
 
 
 def _choose(

@@ -10,7 +10,8 @@ _WAVES = 10  # along each axis
 LENGTH = _WAVES**2
 _EVEN = LENGTH // 2  # mirroring keeps the values before this place, and negates the others
 _NORM = 127
-ALIKE, VERY_ALIKE, NEARLY_EQUAL = (cosine * _NORM**2 for cosine in (0.62, 0.75, 0.95))
+EQUAL = _NORM**2  # about the likeness of a sketch to itself
+ALIKE, VERY_ALIKE = 0.62 * EQUAL, 0.75 * EQUAL
 
 ORDERS = 12
 DIGITS, DIGIT_BITS = 6, 4

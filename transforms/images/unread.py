@@ -7,9 +7,8 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from transforms.errors import counted
+from transforms.storage import lfs
 
-LFS_START = b"version https://git-lfs"
-LFS = "a Git LFS pointer, and not the file itself. Run `git lfs install && git lfs pull` in its clone"
 APPLE_PNG = "Apple's CgBI variant of PNG. Convert it on a Mac, with `xcrun pngcrush -revert-iphone-optimizations`"
 _DICOM = "DICOM, which is not read. Convert it to 16-bit PNG, as with DCMTK's `dcm2pnm +on2`, and give --pixel_range"
 _JPEG_XL = "JPEG XL, which is not read. Convert it to PNG or JPEG, as with `djxl`"
@@ -18,7 +17,7 @@ _RAW = "camera raw, which is not read. Develop it to JPEG or TIFF, as with `dark
 RAW_EXTENSIONS = "cr2 cr3 crw nef nrw arw sr2 dng orf raf rw2 pef srw 3fr iiq x3f".split()
 _BY_EXTENSION = dict.fromkeys(RAW_EXTENSIONS, _RAW) | dict.fromkeys(("dcm", "dicom", "ima"), _DICOM) | {"jxl": _JPEG_XL}
 _BY_CONTENT = (
-    (re.escape(LFS_START), LFS),
+    (re.escape(lfs.START), lfs.POINTER),
     (rb".{128}DICM", _DICOM),
     (rb"\xff\x0a|\0\0\0\x0cJXL ", _JPEG_XL),
     (rb"II\*\0....CR\x02|....ftypcrx |FUJIFILMCCD-RAW|IIR[OS]|MMOR|IIU\0|II\x1a\0\0\0HEAPCCDR|FOVb", _RAW),

@@ -22,6 +22,7 @@ from transforms.sources.table_labels import MERGE_HINT
 LARGE_SHARD = 2_000_000_000  # bytes
 _RECORD_BYTES = 1024  # room for all of a record but its image and its flags
 _BYTES_PER_VALUE = {"float32": 4, "raw": 1, "png": 0.5, "jpeg": 0.1}  # the last two are usual for photos
+_TABLE_KINDS = {".csv file", ".tsv file", ".jsonl file"}
 _FEW_PICTURES = 20  # so many may only illustrate a repository
 
 
@@ -39,6 +40,8 @@ def listing_warnings(spec: DatasetSpec) -> Iterator[str]:
         yield "The masks' classes are numbers, so none is a class of the boxes. Name each id with --classes."
     if len(classes) == 1 and not spec.source.multi_label:
         yield f"There is only one class, {classes[0]!r}. Should --input be that folder, or --layout be flat?"
+    if not (classes or spec.source.label_table or any(spec.carried)) and _TABLE_KINDS & set(+listing.ignored):
+        yield "Tables were ignored. If they hold the labels, give each with --labels."
     yield from _label_warnings(listing)
     yield from advice_for_ignored(listing.ignored)
     for split, count in sorted(listing.unlabelled.items()):

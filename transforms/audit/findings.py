@@ -9,7 +9,7 @@ MEMBERS = pa.schema(
     [
         ("hash", pa.binary(16)),
         ("set", pa.binary(16)),  # the hash of one member, which stands for the whole set
-        ("score", pa.float32()),  # how like its nearest in the set it is, up to 1
+        ("score", pa.float32()),  # how like the set's centre it is, up to 1
     ]
 )
 # A row for each image in each finding. The images of one set are in one table, the one that is preferred first.

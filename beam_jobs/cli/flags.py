@@ -4,7 +4,7 @@ import argparse
 import json
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import MISSING, fields
+from dataclasses import MISSING, Field, fields
 from typing import Any, NoReturn
 
 from transforms.errors import InputError, some
@@ -16,20 +16,31 @@ class Parser(argparse.ArgumentParser):
 
 
 def add_options(parser: argparse.ArgumentParser, config_class: type, skip: Sequence[str] = ()) -> None:
-    for spec in fields(config_class):
-        if spec.name in skip:
-            continue
-        kind: dict[str, Any] = {
-            "metavar": "PATH" if "path" in spec.metadata else "N" if "whole" in spec.metadata else "TEXT"
-        }
-        if spec.default is False:  # a template passes every parameter with a value
-            kind = {"nargs": "?", "const": True, "metavar": "true|false"}
-        elif "repeat" in spec.metadata:
-            kind = {"action": "append", "metavar": "PATH" if "path" in spec.metadata else "GLOB"}
-        elif "choices" in spec.metadata:
-            kind = {"metavar": "|".join(map(str, spec.metadata["choices"]))}
-        parser.add_argument(f"--{spec.name}", help=spec.metadata["help"].replace("%", "%%"), **kind)
-    parser.add_argument("--config", metavar="PATH", help="A TOML file of these options, and of Beam's. Flags win.")
+    """Adds a flag for each field, and --config, under the headings of the class's SECTIONS if it has any."""
+    specs = [spec for spec in fields(config_class) if spec.name not in skip]
+    waiting = {spec.name: {"help": spec.metadata["help"].replace("%", "%%"), **_kind(spec)} for spec in specs}
+    waiting["config"] = {"help": "A TOML file of these options, and of Beam's. Flags win.", "metavar": "PATH"}
+    for title, names in getattr(config_class, "SECTIONS", {}).items():
+        section = parser.add_argument_group(title)
+        for name in names.split():
+            section.add_argument(f"--{name}", **waiting.pop(name))
+    for name, settings in waiting.items():
+        parser.add_argument(f"--{name}", **settings)
+    positional = [action.metavar for action in parser._actions if not action.option_strings]
+    required = [f"--{spec.name} {_kind(spec)['metavar']}" for spec in specs if spec.default is MISSING]
+    parser.usage = " ".join(["%(prog)s", *map(str, positional), *required, "[options]"])
+
+
+def _kind(spec: Field[Any]) -> dict[str, Any]:
+    """Tells argparse what a field's flag takes."""
+    kind = spec.metadata
+    if spec.default is False:  # a template passes every parameter with a value
+        return {"nargs": "?", "const": True, "metavar": "true|false"}
+    if "repeat" in kind:
+        return {"action": "append", "metavar": "PATH" if "path" in kind else "GLOB"}
+    if "choices" in kind:
+        return {"metavar": "|".join(map(str, kind["choices"]))}
+    return {"metavar": "PATH" if "path" in kind else "N" if "whole" in kind else "TEXT"}
 
 
 def with_underscores(arguments: Sequence[str], parser_flags: set[str]) -> list[str]:

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import MISSING, dataclass, fields, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 from transforms.config.carried import parse_columns, require_once
 from transforms.config.fields import BILLING_HELP, Names, Pairs, apply_billing, option, parse_fields, paths
 from transforms.config.parts import AUDIT_KINDS, AuditOptions, Limits, SplitOptions
+from transforms.config.sections import BUILD_SECTIONS
 from transforms.core import values
 from transforms.core.features import Carried
 from transforms.core.values import MOST_SPLITS
@@ -32,6 +33,8 @@ class _Unstated(int):
 class BuildConfig:
     """A field takes what its flag takes. One left at None has the default that its help names."""
 
+    SECTIONS: ClassVar[dict[str, str]] = BUILD_SECTIONS
+
     input: Names = option(
         "A folder or archive of images, local or gs://, or a Parquet, array or TFRecord source. Repeatable.",
         MISSING,
@@ -46,7 +49,11 @@ class BuildConfig:
         choices=("auto", "classes", "splits", "flat"),
     )
     exclude: Names = option("A glob over keys to leave out. Repeatable.", (), repeat=True)
-    labels: Names | None = option("A label table, or a list of a split's images. Repeatable.", path=True, repeat=True)
+    labels: Names | None = option(
+        "A label table, such as a CSV, or a list of a split's images. Default: folders give the labels. Repeatable.",
+        path=True,
+        repeat=True,
+    )
     label_pattern: str | None = option("A regular expression whose first group, searched in the key, is the class.")
     path_column: str | None = option("The table's column of image paths. Default: found by its name.")
     split_column: str | None = option("The table's column of split names. Default: found by its name.")
@@ -70,13 +77,15 @@ class BuildConfig:
         "A folder of masks that pair with the images by stem, or COCO JSON. Repeatable.", path=True, repeat=True
     )
     mask_values: Pairs | None = option("What mask pixels mean, as in 0=background,255=cell or #ff0000=car.")
-    image_feature: str | None = option("The TFRecord feature or .npz array of images. Default: found by its name.")
+    image_feature: str | None = option("The TFRecord feature, .npz array or Parquet column of images.")
     classes: Names | None = option("A comma list or text file that fixes the class order. Default: found, sorted.")
     class_map: Pairs | None = option("OLD=NEW,... or a file of such lines. Merges and renames. OLD= drops a class.")
     min_per_class: int | None = option("Leave out the classes with fewer images.", whole=(1,))
     max_per_class: int | None = option("Keep a seeded choice of this many images of each larger class.", whole=(1,))
     limit: int | None = option("Build a seeded, stratified sample of this many images, for a trial.", whole=(1,))
-    size: int | str | tuple[int, int] | None = option("N, WIDTHxHEIGHT or original. Default: 224; arrays: original.")
+    size: int | str | tuple[int, int] | None = option(
+        "The stored size: N, WIDTHxHEIGHT or original. Default: 224; arrays: original."
+    )
     resize: str | None = option("How an image is fitted to --size. Default: stretch.", choices=RESIZE_MODES)
     interpolation: str | None = option("The resizing filter. Default: bicubic.", choices=INTERPOLATIONS)
     channels: int | None = option("Colour or grey. Default: 3; arrays: their own.", choices=CHANNELS)
@@ -96,7 +105,9 @@ class BuildConfig:
     normalize: str | None = option("The scaling of float32 pixels. Default: unit.", choices=NORMALIZE_MODES)
     stats_split: str | None = option("The split that gives --normalize its constants. Default: train, else the first.")
     shard_size: int = option("Examples in every shard of a split but its last. Default: 1024.", 1024, whole=(1,))
-    splits: Pairs | None = option("NAME=SHARE,... A share is a fraction (0.8), a count (25/class) or rest.")
+    splits: Pairs | None = option(
+        "Divides train, as in train=0.8,val=0.2. A share is a fraction, a count (25/class) or rest."
+    )
     folds: int | None = option("Short for --splits with this many equal splits, fold0 and up.", whole=(2, MOST_SPLITS))
     split_map: Pairs | None = option("Renames or merges the source's splits, as in extra=train.")
     hide_labels: Names | None = option("Splits whose labels are written as -1.")

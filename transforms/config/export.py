@@ -17,7 +17,7 @@ class ExportConfig:
         "For tfrecord, a template of file names with {split}, {shard}, {shards} and {examples}. "
         "Without {shard}, each split is one file."
     )
-    overwrite: bool = option("Replace a finished export that differs.", False)
+    overwrite: bool = option("Replace another export, finished or not.", False)
     billing_project: str | None = option(BILLING_HELP)
 
     def __post_init__(self) -> None:

@@ -251,7 +251,7 @@ def test_tfds_reads_array_records_by_index(dataset, out):
 @pytest.mark.parametrize("dataset", ["format-1"], indirect=True)
 def test_a_missing_array_record_names_its_extra(dataset, monkeypatch):
     monkeypatch.setitem(sys.modules, "array_record.python.array_record_module", None)
-    with pytest.raises(InputError, match=r"pip install '\.\[array-record\]'"):
+    with pytest.raises(InputError, match=r"pip install 'array-record"):
         ArrayRecord(dataset).check()
 
 

@@ -253,7 +253,7 @@ def test_batches_are_bounded(home, monkeypatch):
 
 def test_a_missing_extra_gets_its_command(home, out, monkeypatch):
     monkeypatch.setitem(sys.modules, "keras", None)
-    with pytest.raises(InputError, match=r"pip install '\.\[tensorflow\]'"):
+    with pytest.raises(InputError, match=r"pip install 'tensorflow"):
         embed(config(home, out))
 
 

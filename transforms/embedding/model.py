@@ -97,7 +97,7 @@ def _load(file: ModelFile) -> Any:
         import keras
     except ImportError as error:
         raise InputError(
-            f"embed needs TensorFlow ({error}). From a clone of imageshards, run: pip install '.[tensorflow]'"
+            f"embed needs the [tensorflow] extra ({error}). Install it with: pip install 'tensorflow>=2.20'"
         ) from None
     with tempfile.TemporaryDirectory() as folder:
         copy = Path(folder, "model.keras")

@@ -75,7 +75,7 @@ def _writer_class() -> Any:
         from array_record.python.array_record_module import ArrayRecordWriter
     except ImportError:
         raise InputError(
-            "--format array_record needs the package array-record, here and on every worker. "
-            "In a clone of imageshards, install it with: pip install '.[array-record]'"
+            "--format array_record needs the [array-record] extra, here and on every worker. "
+            "Install it with: pip install 'array-record>=0.10'"
         ) from None
     return ArrayRecordWriter

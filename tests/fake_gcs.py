@@ -1,6 +1,7 @@
 """A small GCS on loopback with what the emulator lacks: preconditions, offsets, paging, delay and faults."""
 
 import base64
+import email
 import gzip
 import html
 import itertools
@@ -9,6 +10,7 @@ import re
 import threading
 import time
 from collections import Counter
+from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 from urllib.parse import parse_qsl, unquote, urlsplit
@@ -78,6 +80,8 @@ class FakeGcs(LoopbackServer):
         self.pause = lambda: None  # called for each 64 KiB of a body, either way
         self.public, self.cache = False, {}  # a public bucket's downloads are cached by their address
         self.payer = None  # in a requester-pays bucket, the one project that the account may bill
+        self.batches = []  # how many requests each held; `fault` is asked about the whole as the verb "batch"
+        self.tokens = None  # in a private bucket, the access tokens that are accepted
         self.ports = set()  # one for each connection of a client
 
     def put(self, name, data, **metadata):
@@ -136,6 +140,10 @@ class _GcsHandler(Handler):
         url, body = urlsplit(self.path), self.body()
         self.query = dict(parse_qsl(url.query))
         self.server.ports.add(self.client_address[1])
+        if self.server.tokens is not None and not self._is_logged_in():
+            return self._refuse("download" if "alt" in self.query else "any", 401, "Invalid Credentials")
+        if (self.command, url.path) == ("POST", "/batch/storage/v1"):
+            return self._batch(body)
         bucket, listing, name = re.search(r"/b/([^/]+)(/o)?/?(.*)", url.path).groups()
         name = unquote(name)
         if self.command == "POST" and self.query["uploadType"] == "multipart":
@@ -160,12 +168,7 @@ class _GcsHandler(Handler):
             verb = "delete" if self.command == "DELETE" else "upload"
         self.server.requests.append((verb, name))
         time.sleep(self.server.delay)
-        fault = self.server.fault(verb, name or self.query.get("prefix", "")) if bucket == "bucket" else 404
-        fault = self._unpaid() or fault
-        if fault == 403:
-            fault = Refusal(
-                403, _DENIED.format({"upload": "create", "list": "list", "delete": "delete"}.get(verb, "get"))
-            )
+        fault = self._fault(bucket, verb, name)
         if fault == "drop":
             self.close_connection = True
         elif isinstance(fault, Refusal):
@@ -183,6 +186,52 @@ class _GcsHandler(Handler):
             self.send(*((503,) if fault == "lose_answer" else (status, answer, headers)), cut=fault == "cut")
 
     do_GET = do_POST = do_PUT = do_DELETE = _route
+
+    def _is_logged_in(self):
+        return self.headers.get("Authorization") in {f"Bearer {token}" for token in self.server.tokens}
+
+    def _fault(self, bucket, verb, name):
+        fault = self.server.fault(verb, name or self.query.get("prefix", "")) if bucket == "bucket" else 404
+        fault = self._unpaid() or fault
+        if fault == 403:
+            permission = {"upload": "create", "list": "list", "delete": "delete"}.get(verb, "get")
+            return Refusal(403, _DENIED.format(permission))
+        return fault
+
+    def _batch(self, body):
+        """Up to 100 deletions. Each has its own preconditions, payer, faults and answer."""
+        message = email.message_from_bytes(f"Content-Type: {self.headers['Content-Type']}\r\n\r\n".encode() + body)
+        parts = message.get_payload() if message.get_content_type() == "multipart/mixed" else []
+        if not 0 < len(parts) <= 100 or any(part.get_content_type() != "application/http" for part in parts):
+            return self.send(400)
+        self.server.batches.append(len(parts))
+        time.sleep(self.server.delay)
+        fault = self.server.fault("batch", "")
+        if isinstance(fault, int):
+            return self.send(fault)
+        if fault == "drop":
+            self.close_connection = True
+            return None
+        answers = [f"--batch_0\r\nContent-Type: application/http\r\n\r\n{self._part(part)}\r\n" for part in parts]
+        answer = "".join([*answers, "--batch_0--\r\n"]).encode()
+        if fault == "lose_answer":
+            return self.send(503)
+        headers = {"Content-Type": "multipart/mixed; boundary=batch_0"}
+        return self.send(200, bytes(len(answer)) if fault == "garble" else answer, headers, cut=fault == "cut")
+
+    def _part(self, part):
+        url = urlsplit(re.match(r"DELETE (\S+) HTTP/1.1\r?\n", part.get_payload())[1])
+        bucket, name = map(unquote, re.fullmatch(r"/storage/v1/b/([^/]+)/o/([^/]+)", url.path).groups())
+        self.query = dict(parse_qsl(url.query))
+        self.server.requests.append(("delete", name))
+        fault = self._fault(bucket, "delete", name)
+        if fault in (None, "lose_answer"):
+            with self.server.lock:
+                status = self._answer("delete", name, b"")[0]
+        if fault:
+            status = fault.status if isinstance(fault, Refusal) else fault if isinstance(fault, int) else 503
+        text = "" if status == 204 else json.dumps({"error": {"code": status, "message": "refused"}})
+        return f"HTTP/1.1 {status} {HTTPStatus(status).phrase}\r\nContent-Length: {len(text)}\r\n\r\n{text}"
 
     def _about(self, name):
         data, generation = self.server.objects[name]

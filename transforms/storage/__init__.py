@@ -7,7 +7,7 @@ Passing faults are retried. Any other fault is a `JobError` that names the file,
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from contextvars import copy_context
@@ -126,6 +126,28 @@ def delete(path: str, if_stamp: int | None = None) -> None:
     """Deletes a file. One that is missing, or no longer has `if_stamp`, is left alone."""
     with context.current().changing_files():
         _backend(path).delete(path, if_stamp)
+
+
+def delete_listed(folder: str, entries: Sequence[Entry]) -> None:
+    """Deletes files of `folder` in any order, as `delete` does with each one's stamp. On GCS they go in batches."""
+
+    def delete_singly(entry: Entry) -> None:
+        delete(f"{folder}/{entry.name}", entry.stamp)
+
+    left = _delete_in_batches(folder, entries) if is_remote(folder) and len(entries) > 1 else entries
+    list(overlapped(folder, delete_singly, left))
+
+
+def _delete_in_batches(folder: str, entries: Sequence[Entry]) -> Iterator[Entry]:
+    """Yields the entries that their batch may have left. Further batches wait while the caller deals with those."""
+    from transforms.storage.gcs_batch import MOST_IN_BATCH, try_deleting
+
+    def delete_batch(start: int) -> Sequence[Entry]:
+        with context.current().changing_files():
+            return try_deleting(folder, entries[start : start + MOST_IN_BATCH])
+
+    for left in overlapped(folder, delete_batch, range(0, len(entries), MOST_IN_BATCH)):
+        yield from left
 
 
 def remove_if_empty(folder: str) -> None:

@@ -14,10 +14,9 @@ from google.api_core import exceptions
 from google.cloud.storage.exceptions import DataCorruption
 from google.cloud.storage.retry import DEFAULT_RETRY
 
-from transforms.errors import InputError, JobError, MissingFileError
+from transforms.errors import JobError, MissingFileError
 from transforms.storage.base import ABSENT, Entry, ScanTask, changed, stored_gzipped
-from transforms.storage.billing import project_for
-from transforms.storage.gcs_client import client
+from transforms.storage.gcs_client import blob_at, bucket_named, client, downloader, split
 from transforms.storage.gcs_faults import LOG_IN, explained
 from transforms.storage.local import failure
 
@@ -53,22 +52,6 @@ def _retried(transfer: Callable[[], _Result]) -> Callable[[], _Result]:
     return run
 
 
-def _split(path: str) -> tuple[str, str]:
-    bucket, _, name = path.removeprefix("gs://").partition("/")
-    if not (bucket[:1].isalnum() and bucket[-1:].isalnum()):
-        raise InputError(f"{path} does not name a bucket. Write gs://BUCKET/PATH.")
-    return bucket, name
-
-
-def _bucket(name: str) -> Any:
-    return client().bucket(name, user_project=project_for(name))
-
-
-def _blob(path: str, generation: int | None = None) -> Any:
-    bucket, name = _split(path)
-    return _bucket(bucket).blob(name, generation=generation)
-
-
 def _entry(blob: Any, name: str) -> Entry:
     note = "image" if (blob.content_type or "").startswith("image/") else ""
     return Entry(name, blob.size or 0, blob.generation, note, _is_gzipped(blob))
@@ -79,24 +62,33 @@ def _is_gzipped(blob: Any) -> bool:
 
 
 def _download(file: IO[bytes], path: str, stamp: int | None, start: int = 0, length: int | None = None) -> None:
-    """Fills `file` with a range as it is stored, or with the whole object, unpacked if it is gzipped."""
+    """Has the library fill `file` with a range as it is stored, or with the whole object, unpacked if it is gzipped."""
     ranged = bool(start) or length is not None
     end = None if length is None else start + length - 1
+    file.seek(0)
+    file.truncate()
+    blob = blob_at(path, stamp)
+    blob.download_to_file(
+        file, start=start if ranged else None, end=end, raw_download=ranged, timeout=STALL_SECONDS, retry=None
+    )
+    if ranged and _is_gzipped(blob):
+        raise stored_gzipped(path)
 
-    def attempt() -> None:
-        file.seek(0)
-        file.truncate()
-        blob = _blob(path, stamp)
-        blob.download_to_file(
-            file, start=start if ranged else None, end=end, raw_download=ranged, timeout=STALL_SECONDS, retry=None
-        )
-        if ranged and _is_gzipped(blob):
-            raise stored_gzipped(path)
 
+def _download_bytes(path: str, stamp: int | None, start: int, length: int | None) -> bytes:
+    data = downloader().get(*split(path), stamp, start, length, STALL_SECONDS)
+    if data is not None:
+        return data
+    buffer = io.BytesIO()
+    _download(buffer, path, stamp, start, length)
+    return buffer.getvalue()
+
+
+def _read(path: str, stamp: int | None, download: Callable[[], _Result]) -> _Result:
     try:
         # Retried here and from the start, because the library gives up on a bad checksum or a broken error page.
         with explained("read", path):
-            _retried(attempt)()
+            return _retried(download)()
     except MissingFileError:
         if stamp is None:
             raise
@@ -105,9 +97,9 @@ def _download(file: IO[bytes], path: str, stamp: int | None, start: int = 0, len
 
 class Gcs:
     def stat(self, path: str) -> Entry | None:
-        if not _split(path)[1]:
+        if not split(path)[1]:
             return None
-        blob = _blob(path)
+        blob = blob_at(path)
         with explained("read", path), suppress(exceptions.NotFound):
             blob.reload(retry=RETRY)
             return _entry(blob, path.rpartition("/")[2])
@@ -118,11 +110,10 @@ class Gcs:
             return b""
         if stamp is None and length is None:
             return self._read_newest(path, start)
-        buffer = io.BytesIO()
-        _download(buffer, path, stamp, start, length)
-        if length not in (None, buffer.tell()):
+        data = _read(path, stamp, lambda: _download_bytes(path, stamp, start, length))
+        if length not in (None, len(data)):
             raise changed(path)
-        return buffer.getvalue()
+        return data
 
     def _read_newest(self, path: str, start: int) -> bytes:
         """Asks for the generation by number, because a cache may answer to the bare name of a public object."""
@@ -147,15 +138,15 @@ class Gcs:
         if not entry.gzipped:
             return io.BufferedReader(_RangeReader(self, path, entry), 8 << 20)
         unpacked = tempfile.TemporaryFile()  # noqa: SIM115 (the caller closes it)
-        _download(unpacked, path, entry.stamp)
+        _read(path, entry.stamp, lambda: _download(unpacked, path, entry.stamp))
         unpacked.seek(0)
         return cast(BinaryIO, unpacked)
 
     def _list(self, folder: str, **options: Any) -> tuple[str, Any]:
-        bucket, name = _split(folder)
+        bucket, name = split(folder)
         prefix = f"{name}/" if name else ""
         options = {key: prefix + value if key.endswith("offset") else value for key, value in options.items() if value}
-        return prefix, client().list_blobs(_bucket(bucket), prefix=prefix, fields=_FIELDS, retry=RETRY, **options)
+        return prefix, client().list_blobs(bucket_named(bucket), prefix=prefix, fields=_FIELDS, retry=RETRY, **options)
 
     def children(self, folder: str, limit: int | None) -> list[Entry]:
         found: list[Entry] = []
@@ -198,7 +189,7 @@ class Gcs:
         size = file.seek(0, os.SEEK_END)
         kind = {"html": "text/html", "json": "application/json"}.get(path.rpartition(".")[2])
         with explained("write", path), suppress(exceptions.PreconditionFailed):
-            blob = _blob(path)
+            blob = blob_at(path)
             blob.cache_control = "no-store"  # --overwrite can replace any of our files, and others read them by name
             blob.chunk_size = CHUNK_BYTES
             blob.upload_from_file(
@@ -215,7 +206,7 @@ class Gcs:
 
     def delete(self, path: str, if_stamp: int | None) -> None:
         with explained("delete", path), suppress(exceptions.NotFound, exceptions.PreconditionFailed):
-            _blob(path).delete(if_generation_match=if_stamp, retry=RETRY)
+            blob_at(path).delete(if_generation_match=if_stamp, retry=RETRY)
 
     def remove_if_empty(self, folder: str) -> None:
         """GCS has no folders."""

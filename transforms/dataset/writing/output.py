@@ -176,8 +176,7 @@ def clear(claim: Claim, planned: Iterable[str], replaces: str | None) -> None:
 
 def _delete(folder: str, entries: dict[str, storage.Entry], names: Iterable[str]) -> None:
     """Deletes files only as they were when listed."""
-    present = [name for name in names if name in entries]
-    list(storage.overlapped(folder, lambda name: storage.delete(f"{folder}/{name}", entries[name].stamp), present))
+    storage.delete_listed(folder, [entries[name]._replace(name=name) for name in names if name in entries])
 
 
 def finish(claim: Claim, keep_versions: int | None) -> None:

@@ -11,7 +11,7 @@ from transforms.label_images import claim_by_tables
 from transforms.sources import table_labels
 from transforms.sources.annotations import joining
 from transforms.sources.annotations.base import AnnotationSet, ScatteredSet
-from transforms.wiring import GroupRows, Stage, compact, unpacking
+from transforms.wiring import GroupRows, Stage, compact, each, flat_each, unpacking
 from transforms.wiring.matching import MatchRows
 
 
@@ -24,7 +24,7 @@ class AnnotateImages(Stage):
 
     def expand(self, listed: beam.PCollection) -> beam.PCollection:
         annotations, tables, begin = self._annotations, self._tables, listed.pipeline
-        parted = listed | beam.FlatMap(_set_aside, annotations).with_outputs("owned", main="files")
+        parted = listed | flat_each(_set_aside, annotations).with_outputs("owned", main="files")
         files = compact(parted.files)
         if tables:
             files = compact(claim_by_tables(begin | beam.Impulse(), files, tables))
@@ -33,7 +33,7 @@ class AnnotateImages(Stage):
         joined = (
             (files, rows)
             | "MatchSets" >> MatchRows(annotations.places)
-            | beam.Map(unpacking(joining.annotate), annotations)
+            | each(unpacking(joining.annotate), annotations)
         )
         return compact((compact(joined), compact(parted.owned)) | beam.Flatten())
 
@@ -60,4 +60,4 @@ class _ReadSet(Stage):
             rows = cells | "Gather" >> beam.FlatMap(lambda cell: own.gather(cell[0]))
         else:
             rows = parts | beam.Reshuffle() | "Read" >> beam.FlatMap(lambda part: own.read(part))
-        return compact(rows | beam.FlatMap(joining.numbered, self._number))
+        return compact(rows | flat_each(joining.numbered, self._number))

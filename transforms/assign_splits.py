@@ -11,7 +11,7 @@ from transforms.find_duplicates import Unique
 from transforms.planning.plan import Plan
 from transforms.splits import dealing, quantiles
 from transforms.splits.duplicates import join_groups
-from transforms.wiring import GroupRows, Stage, singleton, summed, unpacking
+from transforms.wiring import GroupRows, Stage, compact, each, flat_each, singleton, summed, unpacking
 from transforms.wiring.history import history_of
 
 
@@ -32,15 +32,15 @@ class AssignSplits(Stage):
                 | "JoinGroups" >> beam.Map(lambda _, links: join_groups(links), beam.pvalue.AsIter(unique.links))
             )
             inputs = (rows, history.groups) if history and shares else (rows,)
-            rows = inputs | "ByGroup" >> GroupRows(_unit_cells, plan, joined) | beam.FlatMap(_prepare, plan, joined)
+            rows = inputs | "ByGroup" >> GroupRows(_unit_cells, plan, joined) | flat_each(_prepare, plan, joined)
         elif shares:
-            rows = rows | beam.Map(dealing.prepare, plan, {})
+            rows = compact(rows | each(dealing.prepare, plan, {}))
         if not shares:
             return rows
         if self._has_target:
-            sample = summed(rows | "Sample" >> beam.Map(quantiles.TargetSample.of, plan), quantiles.TargetSample)
+            sample = summed(rows | "Sample" >> each(quantiles.TargetSample.of, plan), quantiles.TargetSample)
             edges = self._plan | "Edges" >> beam.Map(lambda plan, sample: quantiles.find_edges(sample, plan), sample)
-            rows = rows | beam.Map(quantiles.cut_cells, plan, singleton(edges))
+            rows = rows | each(quantiles.cut_cells, plan, singleton(edges))
         return rows | "MixedUnits" >> _Deal(self._plan, True) | "PlainUnits" >> _Deal(self._plan, False)
 
 
@@ -63,7 +63,7 @@ class _Deal(Stage):
 
     def expand(self, rows: beam.PCollection) -> beam.PCollection:
         plan = singleton(self._plan)
-        counts = summed(rows | "Count" >> beam.Map(dealing.PoolCounts.of, plan, self._mixed), dealing.PoolCounts)
+        counts = summed(rows | "Count" >> each(dealing.PoolCounts.of, plan, self._mixed), dealing.PoolCounts)
         quotas = self._plan | "ShareOut" >> beam.Map(lambda plan, counts: dealing.share_out(counts, plan), counts)
         cells = (rows,) | GroupRows(lambda rows: rowlib.array(rows["cell"]))
-        return cells | beam.Map(unpacking(dealing.deal), plan, singleton(quotas), self._mixed)
+        return compact(cells | each(unpacking(dealing.deal), plan, singleton(quotas), self._mixed))

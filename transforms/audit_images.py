@@ -15,7 +15,7 @@ from transforms.find_near_duplicates import FindNearDuplicates
 from transforms.planning.plan import Plan
 from transforms.splits.duplicates import DuplicateTotals, content_cells
 from transforms.versions import changes, last_version, memory
-from transforms.wiring import GroupRows, Stage, compact, singleton, summed
+from transforms.wiring import GroupRows, Stage, compact, flat_each, singleton, summed
 from transforms.wiring.history import history_of
 
 
@@ -44,7 +44,7 @@ class AuditImages(Stage):
         matched = (rows, members) | "ByContent" >> GroupRows(content_cells, plan) | beam.FlatMap(_match)
         cells = (matched,) | "BySet" >> GroupRows(verdicts.set_cells, plan)
         tags = verdicts.Verdicts._fields[1:]
-        judged = cells | "Judge" >> beam.FlatMap(_judge, plan, sizes).with_outputs(*tags, main="kept")
+        judged = cells | "Judge" >> flat_each(_judge, plan, sizes).with_outputs(*tags, main="kept")
 
         totals = [unique.findings, judged.totals]
         if self._config.splitting.group_column:
@@ -63,7 +63,7 @@ class AuditImages(Stage):
         inputs = [kept | "Now" >> beam.Map(changes.comparable), earlier | "Before" >> beam.Map(changes.comparable)]
         inputs += [history.images, history.groups] if history else []
         cells = tuple(inputs) | "WithEarlier" >> GroupRows(content_cells, plan)
-        found = cells | "Compare" >> beam.FlatMap(_compare, plan).with_outputs("memory_files", "totals", main="changed")
+        found = cells | "Compare" >> flat_each(_compare, plan).with_outputs("memory_files", "totals", main="changed")
         edits = found.changed | FindEdits(self._plan)
         if history:
             history.memory_files, history.changed = found.memory_files, edits.changed

@@ -17,7 +17,7 @@ from transforms.shards import checks
 from transforms.shards.example_totals import ExampleTotals
 from transforms.shards.side_files import rejected_lines
 from transforms.splits.duplicates import DuplicateTotals
-from transforms.wiring import Stage, in_run, singleton, summed
+from transforms.wiring import Stage, each, in_run, singleton, summed
 from transforms.wiring.history import history_of, with_history
 
 
@@ -35,7 +35,7 @@ class CheckDataset(Stage):
         examples, frequencies, rejected, duplicates = inputs
         checked = self._plan | "Check" >> beam.FlatMap(
             in_run(check_and_clear),
-            summed(examples | "ExampleTotals" >> beam.Map(ExampleTotals.of, singleton(self._plan)), ExampleTotals),
+            summed(examples | "ExampleTotals" >> each(ExampleTotals.of, singleton(self._plan)), ExampleTotals),
             summed(duplicates, DuplicateTotals),
             summed(rejected | "CountRejects" >> beam.Map(Rejects.of), Rejects),
             AsIter(frequencies),

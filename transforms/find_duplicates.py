@@ -11,7 +11,7 @@ from transforms.core import rows as rowlib
 from transforms.planning.plan import Plan
 from transforms.splits import duplicates
 from transforms.versions import changes, memory
-from transforms.wiring import GroupRows, Stage, singleton
+from transforms.wiring import GroupRows, Stage, compact, flat_each, singleton
 from transforms.wiring.history import history_of
 
 
@@ -43,7 +43,8 @@ class FindDuplicates(Stage):
             inputs += [history.images, history.groups] if history else []
         cells = tuple(inputs) | GroupRows(duplicates.content_cells, plan)
         tags = (*Unique._fields[1:], "changed", "memory_files")
-        outputs = cells | "Examine" >> beam.FlatMap(_examine, plan).with_outputs(*tags, main="images")
+        outputs = cells | "Examine" >> flat_each(_examine, plan).with_outputs(*tags, main="images")
+        compact(outputs.images)
         unique = Unique(*(outputs[name] for name in Unique._fields))
         if self._earlier is None:
             return unique
@@ -68,7 +69,7 @@ class FindEdits(Stage):
     def expand(self, changed: beam.PCollection) -> Edits:
         plan = singleton(self._plan)
         by_key = (changed,) | "ByKey" >> GroupRows(changes.key_cells, plan)
-        edits = by_key | beam.FlatMap(_find_edits, plan).with_outputs("totals", main="changed")
+        edits = by_key | flat_each(_find_edits, plan).with_outputs("totals", main="changed")
         return Edits(edits.changed, edits.totals)
 
 

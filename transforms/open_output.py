@@ -16,7 +16,7 @@ from transforms.planning.listing import ListingSummary
 from transforms.planning.plan import Plan, open_output
 from transforms.planning.warnings import large_shards, unused_excludes
 from transforms.sources.base import Source
-from transforms.wiring import Stage, in_run
+from transforms.wiring import Stage, each, in_run
 
 
 class SummarizeListing(Stage):
@@ -27,7 +27,7 @@ class SummarizeListing(Stage):
         self._source = source
 
     def expand(self, listed: beam.PCollection) -> beam.PCollection:
-        return listed | beam.Map(ListingSummary.of, self._source) | beam.CombineGlobally(ListingSummary.merged)
+        return listed | each(ListingSummary.of, self._source) | beam.CombineGlobally(ListingSummary.merged)
 
 
 class OpenOutput(Stage):

@@ -13,7 +13,7 @@ from transforms.planning.plan import Plan
 from transforms.sources.base import Source
 from transforms.sources.several import SeveralSources
 from transforms.versions import last_version, memory
-from transforms.wiring import GroupRows, Redistribute, Stage, compact, offloaded, singleton
+from transforms.wiring import GroupRows, Redistribute, Stage, compact, flat_each, offloaded, singleton
 from transforms.wiring.history import history_of
 
 
@@ -34,10 +34,10 @@ class PackImages(Stage):
 
     def expand(self, listed: beam.PCollection) -> Packed:
         plan = singleton(self._plan)
-        rows = listed | beam.FlatMap(cutting.in_shuffle, plan)
+        rows = compact(listed | flat_each(cutting.in_shuffle, plan))
         source = self._source
         if isinstance(source, SeveralSources) and any(member.source.lists_packs for member in source.members):
-            parted = rows | beam.FlatMap(_part, source).with_outputs("ranges", main="files")
+            parted = rows | flat_each(_part, source).with_outputs("ranges", main="files")
             packs = _keep_ranges(compact(parted.ranges)), self._regroup(compact(parted.files))
             keyed = packs | beam.Flatten().with_output_types(tuple[Any, Any])
         else:
@@ -45,14 +45,14 @@ class PackImages(Stage):
         decoded = (
             keyed | Redistribute() | "Decode" >> beam.ParDo(_Decode(), plan).with_outputs("rejected", main="images")
         )
-        return Packed(decoded.images, decoded.rejected)
+        return Packed(compact(decoded.images), decoded.rejected)
 
     def _regroup(self, rows: beam.PCollection) -> beam.PCollection:
         plan = singleton(self._plan)
         inputs: tuple[beam.PCollection, ...] = (rows,) if self._earlier is None else (rows, self._earlier)
         if self._earlier is not None and (history := history_of(self._plan)):
             inputs += (history.images,)
-        return inputs | GroupRows(cutting.order_cells, plan) | "CutPacks" >> beam.FlatMap(_cut, plan)
+        return inputs | GroupRows(cutting.order_cells, plan) | "CutPacks" >> flat_each(_cut, plan)
 
 
 def _keep_ranges(rows: beam.PCollection) -> beam.PCollection:

@@ -14,7 +14,7 @@ from transforms.planning.listing import ListingSummary
 from transforms.planning.sampling import RangeSizes, Sample, StratumSizes
 from transforms.sources.base import Source
 from transforms.sources.class_map import read_class_map
-from transforms.wiring import GroupRows, Stage, compact, singleton, summed, unpacking
+from transforms.wiring import GroupRows, Stage, compact, each, singleton, summed, unpacking
 
 
 class Selected(NamedTuple):
@@ -59,7 +59,7 @@ def _checked_map(listing: ListingSummary, config: BuildConfig, known: tuple[str,
 def _relabel(
     listed: beam.PCollection, name: str, class_map: beam.PCollection, source: Source, kind: str
 ) -> beam.PCollection:
-    return compact(listed | name >> beam.Map(selecting.relabel, singleton(class_map), source.multi_label, kind))
+    return compact(listed | name >> each(selecting.relabel, singleton(class_map), source.multi_label, kind))
 
 
 def _sized(listing: ListingSummary, sample: Sample) -> Sample:
@@ -73,10 +73,10 @@ class _Thin(Stage):
 
     def expand(self, listed: beam.PCollection) -> beam.PCollection:
         sample = singleton(self._sample)
-        strata = summed(listed | "CountStrata" >> beam.Map(StratumSizes.of, sample), StratumSizes)
-        ranges = summed(listed | "CountRanges" >> beam.Map(RangeSizes.of, sample, strata), RangeSizes)
+        strata = summed(listed | "CountStrata" >> each(StratumSizes.of, sample), StratumSizes)
+        ranges = summed(listed | "CountRanges" >> each(RangeSizes.of, sample, strata), RangeSizes)
         edges = singleton(self._sample | beam.Map(sampling.find_edges, strata, ranges))
-        candidates = listed | beam.Map(sampling.candidates, sample, strata, edges)
+        candidates = listed | each(sampling.candidates, sample, strata, edges)
         cells = (candidates,) | GroupRows(lambda rows: rowlib.array(rows["cell"]))
         cuts = cells | beam.FlatMap(unpacking(sampling.find_cuts)) | beam.combiners.ToDict()
-        return listed | beam.Map(sampling.keep, sample, singleton(cuts))
+        return listed | each(sampling.keep, sample, singleton(cuts))

@@ -4,7 +4,7 @@ import apache_beam as beam
 
 from transforms.packs.cutting import order_cells
 from transforms.shards import sharding
-from transforms.wiring import GroupRows, Redistribute, Stage, offloaded, singleton, unpacking
+from transforms.wiring import GroupRows, Redistribute, Stage, flat_each, offloaded, singleton, unpacking
 
 
 class WriteShards(Stage):
@@ -22,7 +22,7 @@ class WriteShards(Stage):
         return (
             (examples,)
             | GroupRows(order_cells, singleton(self._plan))
-            | beam.FlatMap(unpacking(sharding.cut_shards), checked)
+            | flat_each(unpacking(sharding.cut_shards), checked)
             | Redistribute()
-            | beam.FlatMap(offloaded(sharding.write_shards), checked)
+            | flat_each(offloaded(sharding.write_shards), checked)
         )

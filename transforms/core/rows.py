@@ -1,6 +1,7 @@
 """The rows that pass between stages: Arrow tables of many images each. A row points at pixels and holds none."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -147,8 +148,7 @@ def class_ids(rows: pa.Table, classes: Sequence[str], none: int) -> tuple[np.nda
 
 
 def hashes(values: Sequence[bytes], seed: int = 0) -> np.ndarray:
-    digest = xxhash.xxh3_64_intdigest
-    return np.fromiter((digest(value, seed) for value in values), np.uint64, len(values))
+    return np.fromiter(map(xxhash.xxh3_64_intdigest, values, repeat(seed)), np.uint64, len(values))
 
 
 def content_hashes(rows: pa.Table) -> np.ndarray:

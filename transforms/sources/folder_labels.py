@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from transforms.core import rows as rowlib
 from transforms.core.rows import IGNORED, TRAIN
@@ -57,6 +58,10 @@ def telling_folders(parent: bytes, layout: str) -> tuple[str, ...]:
     return path if layout == "splits" or (path and path[0].lower() in USUAL_SPLITS) else path[:1]
 
 
+def _parents(files: pa.Table) -> pa.Array:
+    return pa.array([key.rpartition(b"/")[0] for key in files["key"].to_pylist()], pa.binary())
+
+
 @dataclass
 class FolderCounts(Total):
     """The number of images under each of the `telling_folders`."""
@@ -66,8 +71,7 @@ class FolderCounts(Total):
     @classmethod
     def of(cls, files: pa.Table, layout: str) -> Self:
         images: Counter[tuple[str, ...]] = Counter()
-        parents = Counter(key.rpartition(b"/")[0] for key in rowlib.found(files)["key"].to_pylist())
-        for parent, count in parents.items():
+        for parent, count in rowlib.value_counts(_parents(rowlib.found(files))).items():
             images[telling_folders(parent, layout)] += count
         return cls(images)
 
@@ -87,6 +91,9 @@ class Place(NamedTuple):
     split: str | None = None
     fault: str | None = None  # why the layout has no place for an image here
     note: str | None = None
+
+
+_PLACES = pa.schema(dict.fromkeys(Place._fields, pa.string()) | {"labels": pa.list_(pa.string())})
 
 
 def settle_layout(folders: FolderCounts, asked: str, known: Set[str] = frozenset()) -> Layout:
@@ -133,21 +140,19 @@ def _detect(tops: list[str]) -> str:
 
 def label_files(files: pa.Table, layout: Layout) -> pa.Table:
     """Fills in `labels` and `split`, and rejects the images that lie where the layout has no place for one."""
-    place = functools.cache(lambda parent: place_of(layout, telling_folders(parent, layout.name)))
-    places = (place(key.rpartition(b"/")[0]) for key in files["key"].to_pylist())
-    labels, splits, faults, remarks = zip(*places, strict=True)
-    files = rowlib.with_columns(files, labels=labels, split=splits)
-    if not any(faults) and not any(remarks):
+    parents = _parents(files).dictionary_encode()
+    distinct = (place_of(layout, telling_folders(parent, layout.name)) for parent in parents.dictionary.to_pylist())
+    places = rowlib.from_dicts(_PLACES, map(Place._asdict, distinct)).take(parents.indices)
+    files = rowlib.with_columns(files, labels=places["labels"], split=places["split"])
+    if places["fault"].null_count == places["note"].null_count == len(files):
         return files
-    verdicts = zip(files["reason"].to_pylist(), files["detail"].to_pylist(), faults, remarks, strict=True)
-    reasons, details = zip(
-        *(
-            ("no_label", fault) if fault and reason != IGNORED else (reason, detail if reason else note)
-            for reason, detail, fault, note in verdicts
-        ),
-        strict=True,
+    is_faulty = pc.and_(places["fault"].is_valid(), pc.not_equal(files["reason"], IGNORED).fill_null(True))
+    details = pc.if_else(files["reason"].is_valid(), files["detail"], places["note"])
+    return rowlib.with_columns(
+        files,
+        reason=pc.if_else(is_faulty, "no_label", files["reason"]),
+        detail=pc.if_else(is_faulty, places["fault"], details),
     )
-    return rowlib.with_columns(files, reason=reasons, detail=details)
 
 
 def place_of(layout: Layout, path: tuple[str, ...]) -> Place:

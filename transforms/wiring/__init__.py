@@ -28,11 +28,17 @@ class _Compact(pa.Table):
 
 
 class _CompactCoder(beam.coders.Coder):
-    def encode(self, rows: pa.Table) -> bytes:
-        return rowlib.serialize(rows)
+    """It also takes None, which `GroupRows` gives for an input that has no row in a cell."""
 
-    def decode(self, data: bytes) -> pa.Table:
-        return rowlib.deserialize(data)
+    def encode(self, rows: pa.Table | None) -> bytes:
+        return b"" if rows is None else rowlib.serialize(rows)
+
+    def decode(self, data: bytes) -> pa.Table | None:
+        return rowlib.deserialize(data) if data else None
+
+    def estimate_size(self, rows: pa.Table | None) -> int:
+        """Beam samples the sizes of elements, even between fused steps, and by default encodes them to do so."""
+        return 0 if rows is None else int(rows.get_total_buffer_size())
 
 
 beam.coders.registry.register_coder(_Compact, _CompactCoder)
@@ -52,6 +58,30 @@ def singleton(collection: beam.PCollection, default: Any = None) -> Any:
 def summed(totals: beam.PCollection, kind: type[Total]) -> Any:
     """Returns the side input of the sum of `totals`."""
     return singleton(totals | f"Add{kind.__name__}" >> beam.CombineGlobally(kind.merged).without_defaults(), kind())
+
+
+def each(function: Callable[..., Any], *sides: Any) -> beam.ParDo:
+    """Makes the step `beam.Map(function, *sides)` for large elements. See `flat_each`."""
+
+    def call(element: Any, *sides: Any) -> Any:
+        return [function(element, *sides)]
+
+    call.__name__ = function.__name__
+    return flat_each(call, *sides)
+
+
+def flat_each(function: Callable[..., Any], *sides: Any) -> beam.ParDo:
+    """Makes the step `beam.FlatMap(function, *sides)` for large elements.
+
+    A step with side inputs keeps its last element long after its stage has ended, on every worker. One that asks
+    for the window does not, because Beam then puts its arguments together afresh for each call.
+    """
+
+    def call(element: Any, _window: Any = beam.DoFn.WindowParam, *sides: Any) -> Any:
+        return function(element, *sides)
+
+    call.__name__ = function.__name__  # Beam names the step after it
+    return beam.FlatMap(call, *sides)
 
 
 def unpacking(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -101,13 +131,16 @@ class GroupRows(Stage):
             rows | f"Cut{tag}" >> beam.ParDo(_Cut(self._cells, tag), *self._sides) for tag, rows in enumerate(inputs)
         ]
         keyed = pieces[0] if len(pieces) == 1 else pieces | beam.Flatten()
-        return keyed | beam.GroupByKey() | beam.Map(_join, len(inputs))
+        cells = keyed | beam.GroupByKey() | beam.ParDo(_Join(len(inputs)))
+        cells.element_type = beam.typehints.Tuple[(_Compact,) * len(inputs)]
+        return cells
 
 
 class Redistribute(Stage):
     """Joins the (key, row table) pairs of each key into one pair, and deals those afresh among the workers."""
 
     def expand(self, keyed: beam.PCollection) -> beam.PCollection:
+        keyed.element_type = beam.typehints.Tuple[Any, _Compact]
         return (
             keyed
             | "Serialize" >> beam.MapTuple(lambda key, rows: (key, rowlib.serialize(rows)))
@@ -127,18 +160,22 @@ class _Cut(beam.DoFn):
         self._gathered: list[tuple[pa.Table, np.ndarray]] = []
         self._count = self._bytes = self._highest_cell = 0
 
-    def process(self, rows: pa.Table, *sides: Any) -> Iterator[tuple[int, tuple[int, bytes]]]:
+    def process(
+        self, rows: pa.Table, _window: Any = beam.DoFn.WindowParam, *sides: Any
+    ) -> Iterator[tuple[int, tuple[int, bytes]]]:
+        """It asks for the window for the reason that `flat_each` gives."""
         if len(rows):
             cells = self._cells(rows, *sides)
             self._gathered.append((rows, cells))
             self._count += len(rows)
-            self._bytes += rows.nbytes
+            self._bytes += rows.get_total_buffer_size()
             self._highest_cell = max(self._highest_cell, int(np.abs(cells).max()))
         if self._count > _PIECE_ROWS * (self._highest_cell + 1) or self._bytes >= _MOST_GATHERED_BYTES:
             yield from self._flush()
 
     def finish_bundle(self) -> Iterator[Any]:
         yield from map(GlobalWindows.windowed_value, self._flush())
+        _give_back_memory()
 
     def _flush(self) -> Iterator[tuple[int, tuple[int, bytes]]]:
         if self._gathered:
@@ -148,12 +185,28 @@ class _Cut(beam.DoFn):
                 yield cell, (self._tag, rowlib.serialize(rows))
 
 
+def _give_back_memory() -> None:
+    """Each thread has its own heap, so what one stage has freed would otherwise lie idle during the next."""
+    pa.default_memory_pool().release_unused()
+
+
 def _concatenate(pieces: Iterable[bytes]) -> pa.Table:
     return pa.concat_tables(map(rowlib.deserialize, pieces)).combine_chunks()
 
 
-def _join(cell: tuple[int, Iterable[tuple[int, bytes]]], inputs: int) -> Any:
-    by_input: list[list[bytes]] = [[] for _ in range(inputs)]
-    for tag, piece in cell[1]:
-        by_input[tag].append(piece)
-    return tuple(_concatenate(parts) if parts else None for parts in by_input)
+class _Join(beam.DoFn):
+    def __init__(self, inputs: int) -> None:
+        super().__init__()
+        self._inputs = inputs
+
+    def start_bundle(self) -> None:
+        _give_back_memory()
+
+    def finish_bundle(self) -> None:
+        _give_back_memory()
+
+    def process(self, cell: tuple[int, Iterable[tuple[int, bytes]]]) -> Iterator[Any]:
+        by_input: list[list[bytes]] = [[] for _ in range(self._inputs)]
+        for tag, piece in cell[1]:
+            by_input[tag].append(piece)
+        yield tuple(_concatenate(parts) if parts else None for parts in by_input)

@@ -4,7 +4,7 @@ import apache_beam as beam
 
 from transforms.sources.matching import pairing, readings, spelling, trailing
 from transforms.sources.matching.readings import Places, Votes
-from transforms.wiring import GroupRows, Stage, compact, singleton, summed, unpacking
+from transforms.wiring import GroupRows, Stage, compact, each, flat_each, singleton, summed, unpacking
 
 
 class MatchRows(Stage):
@@ -21,22 +21,22 @@ class MatchRows(Stage):
         names = compact(files | "Names" >> beam.Map(lambda listed: listed.select(spelling.FILE_COLUMNS)))
         count = names | beam.Map(len) | beam.CombineGlobally(sum).without_defaults()
         most = singleton(count | "Most" >> beam.Map(max, places.expected_rows), places.expected_rows)
-        probes = compact(rows | beam.FlatMap(readings.probes, places))
+        probes = compact(rows | flat_each(readings.probes, places))
         probed = (names, probes) | "Probe" >> GroupRows(spelling.cells, most)
-        direct = summed(probed | beam.Map(unpacking(Votes.of_probes)), Votes)
+        direct = summed(probed | each(unpacking(Votes.of_probes)), Votes)
 
         # No row passes through these steps when a direct reading fits every table.
-        unsettled = compact(rows | beam.FlatMap(trailing.unsettled, direct))
-        offers = files | beam.FlatMap(trailing.offers, places, direct)
+        unsettled = compact(rows | flat_each(trailing.unsettled, direct))
+        offers = files | flat_each(trailing.offers, places, direct)
         asked = (offers, unsettled | beam.Map(trailing.questions)) | "Ask" >> GroupRows(spelling.cells, most)
-        answered = (unsettled, asked | beam.Map(unpacking(trailing.answers))) | "Answer" >> GroupRows(trailing.batches)
-        resolved = compact(answered | beam.Map(unpacking(trailing.resolve)))
+        answered = (unsettled, asked | each(unpacking(trailing.answers))) | "Answer" >> GroupRows(trailing.batches)
+        resolved = compact(answered | each(unpacking(trailing.resolve)))
         counts = (
             resolved | beam.Map(trailing.count) | "AddTrailing" >> beam.CombineGlobally(Votes.merged).without_defaults()
         )
 
         keyed = (
-            rows | beam.FlatMap(pairing.key_settled, places, direct),
-            resolved | beam.Map(pairing.key_resolved, places, direct, singleton(counts, Votes())),
+            rows | flat_each(pairing.key_settled, places, direct),
+            resolved | each(pairing.key_resolved, places, direct, singleton(counts, Votes())),
         )
-        return (files, *keyed) | "Pair" >> GroupRows(spelling.cells, most) | beam.Map(unpacking(pairing.gathered))
+        return (files, *keyed) | "Pair" >> GroupRows(spelling.cells, most) | each(unpacking(pairing.gathered))

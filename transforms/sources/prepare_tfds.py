@@ -15,8 +15,8 @@ def prepare(name: str) -> str:
         import tensorflow_datasets as tfds
     except ImportError:
         raise InputError(
-            f"--input {PREFIX}{name} needs the [tfds] extra. Give a folder that is prepared already, or install it with: "
-            "pip install 'tensorflow>=2.20' 'tensorflow-datasets>=4.9.10' 'importlib-resources'"
+            f"--input {PREFIX}{name} needs the [tfds] extra. Give a folder that is prepared already, "
+            "or install it with: pip install 'tensorflow>=2.20' 'tensorflow-datasets>=4.9.10' 'importlib-resources'"
         ) from None
     try:
         builder = tfds.builder(name, data_dir=os.environ.get("TFDS_DATA_DIR") or None)

@@ -136,3 +136,18 @@ def test_a_hugging_face_download(recipe, tmp_path):
     assert manifest(out)["classes"] == ["spot", "rust"]
     assert sorted(labels(out, "test").values()) == [["rust"], ["spot"]]
     assert len(labels(out)) == 4
+
+
+def test_coco(recipe, tmp_path):
+    for number, split in enumerate(["train", "val"]):
+        put(tmp_path / f"coco/{split}2017/{number}.jpg", saved(noise(split, (40, 20)), "JPEG"))
+        annotations = {
+            "images": [{"id": number, "file_name": f"{number}.jpg", "width": 40, "height": 20}],
+            "annotations": [{"id": 1, "image_id": number, "category_id": [1, 18][number], "bbox": [10, 0, 20, 10]}],
+            "categories": [{"id": 1, "name": "person"}, {"id": 18, "name": "dog"}],
+        }
+        put(tmp_path / f"coco/annotations/instances_{split}2017.json", json.dumps(annotations))
+    out = recipe("coco")
+    assert found(out) == {"train2017/0.jpg": ("train", ["person"]), "val2017/1.jpg": ("val", ["dog"])}
+    (record,) = records(out, "val")
+    assert (record["boxes"], record["box_labels"]) == ([0.25, 0.25, 0.75, 0.5], [1])

@@ -159,5 +159,4 @@ def clear_work(request: Request) -> None:
 
 def _delete(root: str, entries: dict[str, storage.Entry], names: Collection[str]) -> None:
     """Deletes files only as they were when listed."""
-    present = [name for name in names if name in entries]
-    list(storage.overlapped(root, lambda name: storage.delete(f"{root}/{name}", entries[name].stamp), present))
+    storage.delete_listed(root, [entries[name]._replace(name=name) for name in names if name in entries])

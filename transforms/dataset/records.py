@@ -62,27 +62,51 @@ class ExampleWriter:
     """Serializes records that hold an image and the given other features.
 
     Numbers come first and the image last, so the image is the record's last bytes and can be found without parsing.
-    The writer keeps every value it is given until it is dropped, so use one for only a few megabytes of images.
+    The writer keeps every value but the images until it is dropped, so use one for only a few megabytes of them.
     """
 
     def __init__(self, others: Sequence[Feature], constants: dict[str, int]) -> None:
-        self._message = _OrderedExample()
+        self._features = _OrderedExample().features
         in_order = sorted(others, key=lambda feature: feature.value_list == "bytes_list")
         lists = {feature: self._add(feature, constants.get(feature.name, 0)) for feature in in_order}
         varying = [feature for feature in others if feature.name not in constants]
         self._lists, self._places = [lists[feature] for feature in varying], list(map(_place, varying))
-        self._image = self._add(Feature("image", "string"), 0)
 
     def _add(self, feature: Feature, number: int) -> Any:
-        values = getattr(self._message.features.feature.add(key=feature.name).value, feature.value_list).value
+        values = getattr(self._features.feature.add(key=feature.name).value, feature.value_list).value
         values[:] = [] if feature.is_list else [b"" if feature.value_list == "bytes_list" else number]
         return values
 
-    def serialize(self, values: Iterable[Any], image: bytes) -> bytes:
-        """`values` has a value, or a flat list, for each of the other features that is not in `constants`, in order."""
+    def head(self, values: Iterable[Any], image_length: int) -> bytes:
+        """Returns all of a record that comes before its image. Protobuf would copy the image three times.
+
+        `values` has a value, or a flat list, for each of the other features that is not in `constants`, in order.
+        """
         any(map(operator.setitem, self._lists, self._places, values))  # a loop of assignments, at the speed of C
-        self._image[0] = image
-        return self._message.SerializeToString()  # type: ignore[no-any-return, unused-ignore]
+        features: bytes = self._features.SerializeToString() + _image_entry(image_length)
+        return _field_start(1, len(features) + image_length) + features
+
+
+@functools.lru_cache(maxsize=4096)
+def _image_entry(length: int) -> bytes:
+    """Returns the bytes that lead up to an image of this length in a record's list of features."""
+    value = _field_start(1, length)
+    bytes_list = _field_start(1, len(value) + length) + value
+    entry = _IMAGE_KEY + _field_start(2, len(bytes_list) + length) + bytes_list
+    return _field_start(1, len(entry) + length) + entry
+
+
+def _field_start(number: int, length: int) -> bytes:
+    """Returns protobuf's tag and varint for a field that holds `length` bytes."""
+    start = [number << 3 | 2]
+    while length > 0x7F:
+        start.append(length & 0x7F | 0x80)
+        length >>= 7
+    start.append(length)
+    return bytes(start)
+
+
+_IMAGE_KEY = _field_start(1, len(b"image")) + b"image"
 
 
 def parser(features: Features) -> Callable[[bytes], StoredExample]:
@@ -101,8 +125,8 @@ def _place(feature: Feature) -> slice | int:
     return slice(None) if feature.is_list else 0
 
 
-def masked_crc(data: bytes) -> int:
-    plain = crc(data)
+def masked_crc(data: bytes, rest: bytes = b"") -> int:
+    plain: int = google_crc32c.extend(crc(data), rest)
     return ((plain >> 15 | plain << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
 
@@ -111,8 +135,9 @@ def _header(length: int) -> bytes:
     return _HEADER.pack(length, masked_crc(length.to_bytes(8, "little")))
 
 
-def frame(record: bytes) -> tuple[bytes, bytes, bytes]:
-    return _header(len(record)), record, _CRC.pack(masked_crc(record))
+def frame(record: bytes, rest: bytes = b"") -> tuple[bytes, bytes, bytes, bytes]:
+    """Returns the pieces of a framed record. The record may be given in two parts, to save joining them."""
+    return _header(len(record) + len(rest)), record, rest, _CRC.pack(masked_crc(record, rest))
 
 
 def is_header(start: bytes) -> bool:

@@ -23,7 +23,6 @@ _TASK_SHARDS, _TASK_BYTES = 16, 256 << 20  # about the most that one task writes
 _ALL_SPLITS = ""
 
 SHARDED = rowlib.PACKED.append(pa.field("shard", pa.int64()))  # the number of the row's shard in its split
-_HELD = SHARDED.append(pa.field("held_at", pa.int64()))  # where the row's image starts in a task's temporary file
 
 
 class Shard(NamedTuple):
@@ -88,7 +87,7 @@ def write_shards(rows: pa.Table, checked: CheckedDataset) -> Iterator[Shard]:
     claim, rows = checked.plan.claim, rows.sort_by(SHUFFLED)
     images = pack_files.read_images(claim.root, rows, _waste(checked))
     lengths = rowlib.array(rows["length"])
-    rows = rowlib.with_columns(rowlib.conform(rows, _HELD), held_at=np.cumsum(lengths) - lengths)
+    rows = rowlib.with_columns(rows, held_at=np.cumsum(lengths) - lengths)  # its start in the temporary file
     shards = [
         shard
         for _, part in rowlib.by_value(rows, "split")

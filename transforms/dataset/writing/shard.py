@@ -44,22 +44,25 @@ class ShardWriter:
         # Most datasets have one size, and setting it for each record would slow tiny images down.
         sides = [name for name in ("height", "width", "channels") if len(self.rows[name].unique()) == 1]
         constants = {name: next(iter(columns.pop(name))) for name in sides}
-        writer, held = records.ExampleWriter(others, constants), 0
+        writer, in_writer, held = records.ExampleWriter(others, constants), 0, 0
         parts: list[bytes] = []
         crcs = rowlib.array(self.rows["crc"]).tolist()
         for image, crc, values in zip(images, crcs, zip(*columns.values(), strict=True), strict=True):
             if normalizer:
                 image = normalize(image, normalizer)
                 crc = records.crc(image)
-            record = writer.serialize(values, image)
-            parts += records.frame(record)
-            self._record_lengths.append(len(record))
+            head = writer.head(values, len(image))
+            parts += records.frame(head, image)
+            self._record_lengths.append(len(head) + len(image))
             self._image_lengths.append(len(image))
             self._image_crcs.append(crc)
-            held += len(record)
+            held += len(head) + len(image)
+            in_writer += len(head)
             if held >= _CHUNK_BYTES:
                 yield b"".join(parts)
-                writer, parts, held = records.ExampleWriter(others, constants), [], 0
+                parts, held = [], 0
+            if in_writer >= _CHUNK_BYTES:
+                writer, in_writer = records.ExampleWriter(others, constants), 0
         yield b"".join(parts)
 
     def _column(self, feature: Feature) -> pa.Array | pa.ChunkedArray:

@@ -202,3 +202,9 @@ def test_a_mutated_image_is_converted_or_rejected(data, edits):
         data = data[:at] + inserted + data[at + removed :]
     with contextlib.suppress(Rejected):
         assert len(convert(data, PixelOptions(size=(9, 7), encoding="raw", max_pixels=1_000_000)).data) == 9 * 7 * 3
+
+
+def test_jpegs_that_agree_up_to_a_false_start_of_scan_keep_their_own_headers():
+    for width in (24, 40):
+        data = saved(scene(width, 16), "JPEG")
+        assert convert(data[:2] + b"\xff\xfe\0\4\xff\xda" + data[2:], AS_IS).source_size == (width, 16)

@@ -1,5 +1,6 @@
 """Resizes with the fast cykooz library. That has no wheel for Linux on Arm, where this module is never imported."""
 
+import functools
 import threading
 
 import numpy as np
@@ -18,6 +19,10 @@ def convolve(
     height, width, channels = pixels.shape
     kind = PixelType.U8 if channels == 1 else PixelType.U8x3
     result = ImageData(*size, kind)
-    options = ResizeOptions(ResizeAlg.convolution(_FILTERS[kernel]), crop_box=CropBox(*corner, *kept))
-    _thread.resizer.resize(ImageData(width, height, kind, pixels.tobytes()), result, options)
+    _thread.resizer.resize(ImageData(width, height, kind, pixels.tobytes()), result, _options(kernel, *corner, *kept))
     return np.frombuffer(result.get_buffer(), np.uint8).reshape(size[1], size[0], channels)
+
+
+@functools.lru_cache(maxsize=1024)
+def _options(kernel: str, *box: float) -> ResizeOptions:
+    return ResizeOptions(ResizeAlg.convolution(_FILTERS[kernel]), crop_box=CropBox(*box))

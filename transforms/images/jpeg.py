@@ -1,8 +1,9 @@
 """Reads the segments of a JPEG file, and decodes it strictly, at a reduced scale if asked."""
 
+import functools
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import simplejpeg
@@ -16,10 +17,10 @@ _BASELINE, _EXTENDED, _PROGRESSIVE = 0xC0, 0xC1, 0xC2
 _FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _MARKER = re.compile(rb"\xff[\xc0-\xcf\xd9-\xfe]")
 _PLAIN_JFIF = b"\xff\xe0\0\x10JFIF\0\1\1\0\0\1\0\1\0\0"
+_SHORT_HEADER = 1024  # bytes; a camera's is longer, and no other file has the same
 
 
-@dataclass(slots=True)
-class Header:
+class Header(NamedTuple):
     width: int
     height: int
     components: int
@@ -39,6 +40,15 @@ def _segments(data: bytes) -> Iterator[tuple[int, int, int]]:
 
 
 def read_header(data: bytes) -> Header:
+    """Images of one size from one encoder share a header, which takes half as long to parse as a tiny one to decode."""
+    scan = data.find(b"\xff\xda", 0, _SHORT_HEADER)
+    header = (scan > 0 and _parse_short(data[: scan + 2])) or _parse(data)
+    if not header:
+        raise Rejected("truncated", "the JPEG ends before its pixels begin")
+    return header
+
+
+def _parse(data: bytes) -> Header | None:
     frame, kind, exif_data, xmp = b"", 0, None, None
     profile_parts: dict[bytes, bytes] = {}  # by their number
     for marker, start, end in _segments(data):
@@ -56,7 +66,10 @@ def read_header(data: bytes) -> Header:
                 exif_data = exif_data or data[start + 10 : end]
             else:
                 xmp = xmp or data[start + 4 : end]
-    raise Rejected("truncated", "the JPEG ends before its pixels begin")
+    return None
+
+
+_parse_short = functools.lru_cache(maxsize=256)(_parse)
 
 
 def bare(data: bytes) -> bytes:

@@ -15,6 +15,7 @@ from transforms.images.options import PixelOptions
 _MODES = {b"RGB ": "RGB", b"GRAY": "L", b"CMYK": "CMYK"}
 _PROBE_LEVELS = (48, 96, 144, 192, 224)
 _SAME_AS_SRGB = 4  # levels; the many profiles that are called sRGB differ a little
+_SMALL_PROFILE = 1 << 16  # bytes; a printer's takes megabytes
 
 
 class _Profile(NamedTuple):
@@ -28,7 +29,8 @@ def conversion(
     """Returns the function that converts an image of this mode to sRGB, if one is both asked for and needed."""
     if not data:
         return None
-    profile, asked = _parse(data), options.color_profile == "srgb"
+    profile = _parse_small(data) if len(data) <= _SMALL_PROFILE else _parse_large(data)
+    asked = options.color_profile == "srgb"
     if profile and not profile.to_srgb:
         return None
     if not profile or (profile.mode != mode and (profile.mode, mode) != ("RGB", "L")):
@@ -38,7 +40,6 @@ def conversion(
     return profile.to_srgb if asked else None
 
 
-@functools.lru_cache(maxsize=32)
 def _parse(data: bytes) -> _Profile | None:
     """Returns None for a profile that cannot be used. A profile is judged by what it does, and not by its name."""
     from PIL import ImageCms
@@ -60,3 +61,7 @@ def _parse(data: bytes) -> _Profile | None:
     probe = Image.fromarray(colours).convert(mode)
     shift = np.abs(np.asarray(to_srgb(probe), np.int16) - np.asarray(probe)).max()
     return _Profile(mode, to_srgb if shift > _SAME_AS_SRGB else None)
+
+
+# Parsing a profile takes as long as converting three photos, and a thousand photos from the web hold dozens.
+_parse_small, _parse_large = functools.lru_cache(maxsize=256)(_parse), functools.lru_cache(maxsize=32)(_parse)

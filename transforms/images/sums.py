@@ -35,24 +35,28 @@ class PixelSums:
 
     def _flush(self) -> None:
         for _, group in groupby(self._waiting, np.shape):
-            alike = list(group)
-            step = max(1, _STACK_BYTES // alike[0].size)
-            for start in range(0, len(alike), step):
-                self._done.append(_figures(np.array(alike[start : start + step]) if step > 1 else alike[start][None]))
+            self._done.append(_figures(list(group)))
         self._waiting, self._held = [], 0
 
 
-def _figures(stack: np.ndarray) -> np.ndarray:
+def _figures(alike: list[np.ndarray]) -> np.ndarray:
     """Sums down the columns first, where NumPy uses SIMD, and only then across them for each channel."""
-    count, height, width, channels = stack.shape
-    rows = stack.reshape(count, height, -1)
-    columns = np.zeros((len(FIGURES), count, width * channels))
-    for top in range(0, height, _EXACT_ROWS):
-        levels = rows[:, top : top + _EXACT_ROWS].astype(np.float32)
-        columns[0] += np.einsum("nij->nj", levels)
-        columns[1] += np.einsum("nij,nij->nj", levels, levels)
-    columns[2], columns[3] = rows.min(axis=1), rows.max(axis=1)
-    planes = columns.reshape(len(FIGURES), count, width, channels).transpose(1, 0, 3, 2).astype(np.int64, order="C")
-    figures = planes.sum(axis=3)
-    figures[:, 2], figures[:, 3] = planes[:, 2].min(axis=2), planes[:, 3].max(axis=2)
-    return np.asarray(figures)
+    height, width, channels = alike[0].shape
+    step = max(1, _STACK_BYTES // alike[0].size)
+    sums = np.zeros((2, len(alike), width * channels))
+    extremes = np.empty(sums.shape, np.uint8)
+    for start in range(0, len(alike), step):
+        part = slice(start, start + step)
+        rows = (np.array(alike[part]) if step > 1 else alike[start]).reshape(-1, height, width * channels)
+        for top in range(0, height, _EXACT_ROWS):
+            levels = rows[:, top : top + _EXACT_ROWS].astype(np.float32)
+            sums[0, part] += np.einsum("nij->nj", levels)
+            sums[1, part] += np.einsum("nij,nij->nj", levels, levels)
+        np.minimum.reduce(rows, axis=1, out=extremes[0, part])
+        np.maximum.reduce(rows, axis=1, out=extremes[1, part])
+    figures = np.empty((len(alike), len(FIGURES), channels), np.int64)
+    for channel in range(channels):
+        figures[:, :2, channel] = sums[..., channel::channels].sum(axis=2).T
+        figures[:, 2, channel] = extremes[0, :, channel::channels].min(axis=1)
+        figures[:, 3, channel] = extremes[1, :, channel::channels].max(axis=1)
+    return figures

@@ -13,11 +13,12 @@ from transforms.images.options import MAX_FILE_BYTES
 EXCLUDED, LITTER = "excluded", "litter"
 NOT_RECORDS = "unknown file "  # starts the detail of a file beside TFRecords that holds neither records nor text
 _WILD = re.compile(r"[][*?]")
+# A pattern that starts with one plain character is searched for several times as fast.
 _LITTER = re.compile(
-    rb"(?:^|/)(?:\.|(?:__MACOSX|__pycache__|@eaDir|#recycle|\$RECYCLE\.BIN|System Volume Information|lost\+found)/)"
-    rb"|(?:^|/)(?:(?:eh)?thumbs\.db|desktop\.ini|Icon\r)$|:Zone\.Identifier$",
-    re.IGNORECASE,
+    rb"/(?i:\.|(?:__MACOSX|__pycache__|@eaDir|#recycle|\$RECYCLE\.BIN|System Volume Information|lost\+found)/"
+    rb"|(?:(?:eh)?thumbs\.db|desktop\.ini|Icon\r)$)"
 )
+_ZONE_NOTE = re.compile(rb":(?i:Zone\.Identifier)$")
 
 
 class Verdict(NamedTuple):
@@ -87,7 +88,7 @@ def extension(key: bytes) -> bytes:
 
 
 def is_litter(key: bytes) -> bool:
-    return bool(_LITTER.search(key))
+    return bool(_LITTER.search(b"/" + key) or _ZONE_NOTE.search(key))
 
 
 def size_verdict(size: int) -> Verdict:

@@ -12,7 +12,6 @@ from apache_beam.runners.portability.portable_runner import PortableRunner
 
 from beam_jobs.runners.beam_compat import FlagParser
 from beam_jobs.runners.local import LocalRunner
-from beam_jobs.runners.portable import Portable
 from transforms.errors import ImageShardsError, InputError, recover
 from transforms.sources.base import Source
 
@@ -86,6 +85,8 @@ def choose_runner(arguments: Sequence[str], config: Any) -> Runner:
     kind = name.lower().removesuffix("runner")
     runner = None if kind in ("direct", "fnapi", "dataflow") else _create(name)
     if isinstance(runner, PortableRunner):
+        from beam_jobs.runners.portable import Portable
+
         return Portable(type(runner), options, config, unknown)  # its job server may know more flags
     for refusal in unknown.values():
         raise refusal

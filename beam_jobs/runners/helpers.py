@@ -100,7 +100,13 @@ def _start(launcher: int, descriptor: int, progress_out: Connection) -> None:
     run = context.RunContext(lambda *message: progress_out.send(message)).__enter__()  # for the life of the process
     run.huge_image_lock = os.fdopen(descriptor, "r+b")
     with process.tuned():
-        import transforms.shards.sharding  # noqa: F401 (ahead of the first task)
+        # While the launcher builds the pipeline there is time for all that the first tasks would import.
+        import pyarrow as pa
+
+        import transforms.packs.packing
+        import transforms.shards.sharding  # noqa: F401
+
+        pa.array([0])  # Arrow imports pandas on its first conversion
 
 
 @functools.cache

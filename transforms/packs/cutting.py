@@ -39,15 +39,20 @@ def needs_decoding(rows: pa.Table) -> np.ndarray:
 def cut_packs(rows: pa.Table, plan: Plan) -> Iterator[tuple[tuple[int, int], pa.Table]]:
     """Cuts one cell into hash ranges, so that a changed image changes one pack and moves no boundary.
 
-    It yields ((cell, pack number), rows). The rows that need no decoding go under negative numbers.
+    It yields ((cell, pack number), rows). The rows that need no decoding go under negative numbers. The heaviest
+    come first, because a local runner deals them to its workers in turn, and the last to finish keeps all waiting.
     """
     rows = rows.sort_by(SHUFFLED)
     order, undecoded = rowlib.array(rows["order"]), needs_decoding(rows)
     cell, count = int(rowlib.hash_range(order[:1], plan.cell_bits)[0]), int(undecoded.sum())
     width, height = plan.pixels.size or (0, 0)
-    weight = rowlib.array(rows["size"].fill_null(0))[undecoded].sum() + count * (4096 + width * height // 2)
-    wanted = min(max(weight / _PACK_WEIGHT, _LEAST_PACKS >> plan.cell_bits, 1), count / _LEAST_ROWS)
+    weights = (rowlib.array(rows["size"].fill_null(0)) + 4096 + width * height // 2) * undecoded
+    wanted = min(max(weights.sum() / _PACK_WEIGHT, _LEAST_PACKS >> plan.cell_bits, 1), count / _LEAST_ROWS)
     numbers = rowlib.hash_range(order, plan.cell_bits + math.ceil(math.log2(max(wanted, 1))))
     idle = -1 - rowlib.hash_range(order, plan.cell_bits + _MASK_BITS) if plan.carried.masks else -1
-    for number, pack in rowlib.by_cell(rows, np.where(undecoded, numbers, idle)):
+    numbers = np.where(undecoded, numbers, idle)
+    pack_weights = np.bincount(np.unique(numbers, return_inverse=True)[1], weights)
+    packs = list(rowlib.by_cell(rows, numbers))
+    for at in np.argsort(-pack_weights, kind="stable"):
+        number, pack = packs[at]
         yield (cell, number), pack

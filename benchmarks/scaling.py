@@ -4,12 +4,14 @@ IMAGES is class folders of about 1,100 JPEG photos. SCRATCH needs 20 GB.
 """
 
 import json
+import os
 import random
 import shutil
 import statistics
 import sys
 import tempfile
 from collections.abc import Callable
+from itertools import cycle, islice
 from pathlib import Path
 
 from PIL import Image
@@ -39,6 +41,29 @@ def report(title: str, first: Run, second: Run) -> None:
 def rows(images: Path, scratch: Path) -> None:
     sets = (workloads.write(images, scratch / f"{copies}", copies, tiny=True) for copies in (90, 900))
     report("90 and 900 tiny copies, two splits", *(build(folder, "--size=32", *SPLITS) for folder in sets))
+
+
+def _table(folder: Path, path: Path, least_rows: int = 0) -> Path:
+    """Writes a row for each file, and goes round them again until the table has `least_rows`."""
+    lines = [f"{own.name}/{name},{own.name}\n" for own in sorted(folder.iterdir()) for name in os.listdir(own)]
+    with path.open("w") as file:
+        file.write("path,label\n")
+        file.writelines(islice(cycle(lines), max(least_rows, len(lines))))
+    return path
+
+
+def table(images: Path, scratch: Path) -> None:
+    sets = (workloads.write(images, scratch / f"{copies}", copies, tiny=True) for copies in (90, 900))
+    runs = (build(folder, "--size=32", *SPLITS, "--labels", _table(folder, scratch / "labels.csv")) for folder in sets)
+    report("90 and 900 tiny copies, two splits and a label table", *runs)
+
+
+def preview(images: Path, scratch: Path) -> None:
+    def run(copies: int, table_rows: int) -> Run:
+        folder = workloads.write(images, scratch / f"{copies}", copies, tiny=True)
+        return build(folder, "--preview", "--labels", _table(folder, scratch / "labels.csv", table_rows))
+
+    report("--preview of 200,000 and 2 million rows, for 90 and 900 tiny copies", run(90, 200_000), run(900, 2_000_000))
 
 
 def pixels(images: Path, scratch: Path) -> None:
@@ -123,7 +148,7 @@ def _distinct(images: Path, output: Path, count: int) -> Path:
 
 
 CASES: dict[str, Callable[[Path, Path], None]] = {
-    case.__name__: case for case in (start_up, classes, night, rows, pixels, archives, boxes, audit)
+    case.__name__: case for case in (start_up, classes, night, rows, table, preview, pixels, archives, boxes, audit)
 }
 
 if __name__ == "__main__":

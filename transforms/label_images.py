@@ -13,9 +13,7 @@ def label_images(start: beam.PCollection, rows: beam.PCollection, source: Source
     """Takes and gives tables of `rows.LISTED`. `start` is a collection of one element."""
     if source.label_rules:
         tables = source.label_table
-        claimed = (
-            claim_by_tables(start, rows, tables) if tables else rows | each(rowlib.conform, label_rules.CLAIMED)
-        )
+        claimed = claim_by_tables(start, rows, tables) if tables else rows | each(rowlib.conform, label_rules.CLAIMED)
         return compact(_label_by_rules(start, compact(claimed), source.label_rules))
     if source.layout:
         return compact(_label_by_folders(start, rows, source.layout))

@@ -19,6 +19,7 @@ from transforms.planning.warnings import listing_warnings, split_sizes
 from transforms.select_images import select_images
 from transforms.sources import notes
 from transforms.sources.detect import open_source
+from transforms.wiring import each
 
 _listings: list[forecast.GroupedListing] = []  # an in-memory worker can hand its result back through a module
 
@@ -34,7 +35,7 @@ def preview(config: BuildConfig, beam_args: Sequence[str] = ()) -> Iterator[str]
     LocalRunner(["--direct_running_mode=multi_threading"]).run(
         lambda pipeline: (
             select_images(pipeline | ListImages(source), config, source).listed
-            | beam.Map(forecast.GroupedListing.of, source, config.splitting.renamed)
+            | each(forecast.GroupedListing.of, source, config.splitting.renamed)
             | beam.CombineGlobally(forecast.GroupedListing.merged)
             | beam.Map(_keep)
         )

@@ -24,6 +24,7 @@ from transforms.sources.matching.spelling import Row
 _LISTS = ("images", "annotations", "categories")
 _ROW_BYTES = 512  # of the file. Shuffles are sized as if a row were this small, so that a group stays light.
 _BATCH_BYTES = 4 << 20
+_GATHERED_ROWS = 4096  # are made Python objects at a time, which take several times Arrow's room
 
 
 class _Piece(NamedTuple):
@@ -109,7 +110,11 @@ class CocoSet(ScatteredSet):
 
     def gather(self, cell: pa.Table) -> Iterator[pa.Table]:
         ordered = cell.sort_by([("id", "ascending"), ("line", "ascending")])
-        pieces = map(_Piece._make, zip(*(ordered[name].to_pylist() for name in _Piece._fields), strict=True))
+        pieces = (
+            _Piece._make(values)
+            for batch in ordered.to_batches(_GATHERED_ROWS)
+            for values in zip(*(batch[name].to_pylist() for name in _Piece._fields), strict=True)
+        )
         rows = (row for _, own in groupby(pieces, itemgetter(0)) for row in self._rows(list(own)))
         yield rowlib.from_dicts(ANNOTATED, rows)
 

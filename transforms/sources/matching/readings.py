@@ -22,6 +22,7 @@ FROM_TABLE = "from the table's own folder"
 TRAILING = "by their longest trailing part"
 LOOSE = "by their longest trailing part, whatever folders come before it"
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/|[a-z0-9]+://")
+_NOT_PLAIN = r"[\\:]|(^|/)\.{0,2}(/|$)"  # a name without a match is relative and normal, and so is its own key
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,7 +46,10 @@ class Places:
             for path in (root, root if storage.is_remote(root) else os.path.realpath(root))
         }
         folder = self.folders[table] if reading == FROM_TABLE else None
-        return pa.array([_key(name, folder, roots) for name in rows["name"].to_pylist()], pa.binary())
+        names = rows["name"].combine_chunks()
+        if folder is None and not pc.any(pc.match_substring_regex(names, _NOT_PLAIN)).as_py():
+            return names.cast(pa.binary())
+        return pa.array([_key(name, folder, roots) for name in names.to_pylist()], pa.binary())
 
 
 def _key(name: str, folder: str | None, roots: dict[str, str]) -> bytes | None:
@@ -61,9 +65,7 @@ def probes(rows: pa.Table, places: Places) -> Iterator[pa.Table]:
     """Yields the key that each row has under each direct reading."""
     for table, own in rowlib.by_value(rows, "table"):
         for reading in places.direct_readings(table):
-            yield rowlib.with_columns(
-                own.select(["table"]), key=places.keys(own, table, reading), way=[reading] * len(own)
-            )
+            yield rowlib.with_columns(own.select(["table"]), key=places.keys(own, table, reading), way=reading)
 
 
 @dataclass

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from transforms.core import rows as rowlib
 from transforms.core.rows import IGNORED
@@ -15,12 +16,14 @@ from transforms.sources import files as filelib
 
 Row = dict[str, Any]
 FILE_COLUMNS = ["key", "reason", "detail"]  # all that a `FileIndex` needs
+_ALL_EXTENSIONS = r"(?i)(?:\.(?:" + b"|".join(sorted(EXTENSIONS)).decode() + "))+$"  # all that `stem` would take off
 
 
 def folded(key: bytes) -> bytes:
     """Evens out the ways in which systems spell one path: accents, backslashes and no-break spaces."""
-    if not key.isascii():
-        key = filelib.encode_key(unicodedata.normalize("NFC", key.decode("utf-8", "surrogateescape")))
+    if key.isascii():
+        return key.replace(b"\\", b"/")
+    key = filelib.encode_key(unicodedata.normalize("NFC", key.decode("utf-8", "surrogateescape")))
     return key.replace(b"\\", b"/").replace("\N{NO-BREAK SPACE}".encode(), b" ")
 
 
@@ -30,15 +33,11 @@ def stem(key: bytes) -> bytes:
 
 def cells(rows: pa.Table, most_rows: int) -> np.ndarray:
     """Returns a group number for each row, which is the same for a file and for every `key` that could mean it."""
-
-    def root(key: bytes) -> bytes:
-        while (shorter := stem(key)) != key:
-            key = shorter
-        return key
-
     if not (bits := rowlib.cell_bits(most_rows)):
         return np.zeros(len(rows), np.int64)
-    return rowlib.hash_range(rowlib.hashes([root(folded(key or b"")) for key in rows["key"].to_pylist()]), bits)
+    names = pa.array(map(folded, rows["key"].fill_null(b"").to_pylist()), pa.binary())
+    roots = pc.replace_substring_regex(names, _ALL_EXTENSIONS, "")
+    return rowlib.hash_range(rowlib.hashes(roots.to_pylist()), bits)
 
 
 class FileIndex:

@@ -30,6 +30,7 @@ def test_an_interrupted_build_changes_nothing_after_it_has_raised(pets, out, gcs
                 raised.wait(30)
 
     gcs.fault = interrupt_the_listing
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell has a job in the background ignore it
     with pytest.raises(KeyboardInterrupt):
         build(BuildConfig(input="gs://bucket/in", output=out, size=4, overwrite=True), ["--direct_num_workers=1"])
     raised.set()

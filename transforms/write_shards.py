@@ -2,9 +2,10 @@
 
 import apache_beam as beam
 
+from transforms.core import rows as rowlib
 from transforms.packs.cutting import order_cells
 from transforms.shards import sharding
-from transforms.wiring import GroupRows, Redistribute, Stage, flat_each, offloaded, singleton, unpacking
+from transforms.wiring import GroupRows, Redistribute, Stage, compact, each, flat_each, offloaded, singleton, unpacking
 
 
 class WriteShards(Stage):
@@ -19,8 +20,9 @@ class WriteShards(Stage):
 
     def expand(self, examples: beam.PCollection) -> beam.PCollection:
         checked = singleton(self._checked)
+        narrowed = compact(examples | "Narrow" >> each(rowlib.conform, rowlib.PACKED))
         return (
-            (examples,)
+            (narrowed,)
             | GroupRows(order_cells, singleton(self._plan))
             | flat_each(unpacking(sharding.cut_shards), checked)
             | Redistribute()

@@ -25,4 +25,4 @@ def test_a_name_has_the_same_key_alone_and_beside_an_odd_one():
 
     for parts in itertools.product(["", "a", "é", ".", "/", "\\", ":", "file://"], repeat=3):
         name = "".join(parts)
-        assert first_key(name) == first_key(name, "../odd"), name
+        assert first_key(name) == first_key(name, "c:\\..//odd"), name

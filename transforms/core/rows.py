@@ -84,8 +84,9 @@ def from_dicts(schema: pa.Schema, dicts: Iterable[dict[str, Any]]) -> pa.Table:
 
 
 def conform(rows: pa.Table, schema: pa.Schema) -> pa.Table:
-    shared = set(rows.column_names) & set(schema.names)
-    return table(schema, len(rows), **{name: rows[name] for name in shared})
+    present = set(rows.column_names)
+    columns = [rows[field.name] if field.name in present else pa.nulls(len(rows), field.type) for field in schema]
+    return pa.Table.from_arrays(columns, schema=schema)
 
 
 def with_columns(rows: pa.Table, /, **columns: Any) -> pa.Table:

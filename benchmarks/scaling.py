@@ -124,9 +124,9 @@ def boxes(images: Path, scratch: Path) -> None:
 def audit(images: Path, scratch: Path) -> None:
     folder = workloads.write(images, scratch / "in", 20)
     report("20 copies, and with --audit", *(build(folder, *SPLITS, *flag, rounds=3) for flag in ((), ("--audit",))))
-    sets = (_distinct(images, scratch / f"{count}", count) for count in (20_000, 200_000))
+    sets = (_distinct(images, scratch / f"{count}", count) for count in (8_000, 80_000))
     runs = (build(folder, "--size=32", "--audit", *SPLITS) for folder in sets)
-    report("20,000 and 200,000 distinct tiny images, with --audit", *runs)
+    report("8,000 and 80,000 distinct tiny images, with --audit", *runs)
 
 
 def _distinct(images: Path, output: Path, count: int) -> Path:

@@ -48,10 +48,10 @@ class AuditImages(Stage):
 
         totals = [unique.findings, judged.totals]
         if self._config.splitting.group_column:
-            unique = unique._replace(links=(unique.links, judged.links) | "AllLinks" >> beam.Flatten())
+            unique = unique._replace(links=(unique.links, judged.links) | "AllLinks" >> _Together())
         if self._config.auditing and self._config.auditing.drop:
-            rejected = (rejected, judged.flawed) | "AllRejected" >> beam.Flatten()
-            unique = unique._replace(dropped=(unique.dropped, judged.copies) | "AllDropped" >> beam.Flatten())
+            rejected = (rejected, judged.flawed) | "AllRejected" >> _Together()
+            unique = unique._replace(dropped=(unique.dropped, judged.copies) | "AllDropped" >> _Together())
             if self._earlier is not None:
                 totals += self._list_changes(judged.kept, self._earlier)
         unique = unique._replace(images=judged.kept, findings=totals | "AllTotals" >> beam.Flatten())
@@ -100,3 +100,14 @@ def _compare(cell: tuple[Any, ...], plan: Plan) -> Iterator[Any]:
         totals.memory_files[file.name] = file.rows
         yield TaggedOutput("memory_files", file)
         yield TaggedOutput("totals", totals)
+
+
+class _Together(Stage):
+    """Flattens collections for use as a side input.
+
+    The local runner may take any stage that reads a side input as its main input for the stage that makes it, and then
+    finds it empty. A flattened collection is always read in that way, and what a step makes of it is not.
+    """
+
+    def expand(self, parts: tuple[beam.PCollection, ...]) -> beam.PCollection:
+        return parts | beam.Flatten() | "Pass" >> beam.Map(lambda element: element)

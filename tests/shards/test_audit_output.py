@@ -79,7 +79,7 @@ def audited(tmp_path_factory):
         listed = pipeline | ListImages(source)
         plan = listed | OpenOutput(config, source)
         images, rejected = listed | PackImages(source, plan)
-        findings = plan | beam.FlatMap(made_findings, beam.pvalue.AsIter(images))
+        findings = pipeline | "Once" >> beam.Impulse() | beam.FlatMap(made_findings, beam.pvalue.AsIter(images))
         unique = images | FindDuplicates(plan)
         examples = unique | AssignSplits(config, plan)
         totals = unique.findings | beam.Map(lambda totals: replace(totals, audited=totals.examined))

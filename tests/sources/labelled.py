@@ -14,9 +14,8 @@ def _one(tables):
     return pa.concat_tables(tables) if tables else None
 
 
-def _claimed(files, tables):
-    places = tables.places
-    rows = _one(batch for number in range(len(tables.parts)) for batch in tables.read_rows(number))
+def keyed_rows(files, rows, places):
+    """The rows with their keys, as `MatchRows` gives them."""
     direct = readings.Votes.of_probes(files, _one(readings.probes(rows, places)))
     offers = _one(trailing.offers(files, places, direct))
     resolved = [
@@ -25,7 +24,12 @@ def _claimed(files, tables):
     ]
     votes = readings.Votes.merged(map(trailing.count, resolved))
     by_trailing = (pairing.key_resolved(batch, places, direct, votes) for batch in resolved)
-    return table_labels.claim(files, _one([*pairing.key_settled(rows, places, direct), *by_trailing]), tables)
+    return _one([*pairing.key_settled(rows, places, direct), *by_trailing])
+
+
+def _claimed(files, tables):
+    rows = _one(batch for number in range(len(tables.parts)) for batch in tables.read_rows(number))
+    return table_labels.claim(files, keyed_rows(files, rows, tables.places), tables)
 
 
 def listing(images, **options):

@@ -5,13 +5,12 @@ import json
 import pyarrow as pa
 
 from beam_jobs.build import BuildConfig
-from tests.sources.labelled import _claimed, _one
+from tests.sources.labelled import _claimed, _one, keyed_rows
 from tests.support import noise, put, saved
 from transforms.core import rows as rowlib
 from transforms.sources.annotations import joining
 from transforms.sources.annotations.base import ScatteredSet
 from transforms.sources.detect import open_source
-from transforms.sources.matching import pairing, readings, trailing
 
 
 def read_set(opened):
@@ -30,15 +29,7 @@ def joining_of(images, **options):
     files = _claimed(files, source.label_table) if source.label_table else files
     sets = enumerate(read_set(given.set) for given in annotations.given)
     rows = _one(rows for at, tables in sets for table in tables for rows in joining.numbered(table, at))
-    direct = readings.Votes.of_probes(files, _one(readings.probes(rows, places)))
-    offers = _one(trailing.offers(files, places, direct))
-    resolved = [
-        trailing.resolve(batch, trailing.answers(offers, trailing.questions(batch)))
-        for batch in trailing.unsettled(rows, direct)
-    ]
-    votes = readings.Votes.merged(map(trailing.count, resolved))
-    by_trailing = (pairing.key_resolved(batch, places, direct, votes) for batch in resolved)
-    keyed = _one([*pairing.key_settled(rows, places, direct), *by_trailing])
+    keyed = keyed_rows(files, rows, places)
     return source, pa.concat_tables([joining.annotate(files, keyed, annotations), owned])
 
 

@@ -170,11 +170,11 @@ def clear(claim: Claim, planned: Iterable[str], replaces: str | None) -> None:
     old = _made_by_builds(folder, manifest, LEDGER in entries)
     Output("", "", None, [], sorted(planned & set(entries) - old)).refuse_foreign(folder)
     claim.write(LEDGER, [manifests.to_json(sorted(old | planned))])
-    _delete(folder, entries, [MANIFEST])
-    _delete(folder, entries, old - planned)
+    delete_as_listed(folder, entries, [MANIFEST])
+    delete_as_listed(folder, entries, old - planned)
 
 
-def _delete(folder: str, entries: dict[str, storage.Entry], names: Iterable[str]) -> None:
+def delete_as_listed(folder: str, entries: dict[str, storage.Entry], names: Iterable[str]) -> None:
     """Deletes files only as they were when listed."""
     storage.delete_listed(folder, [entries[name]._replace(name=name) for name in names if name in entries])
 
@@ -188,11 +188,11 @@ def finish(claim: Claim, keep_versions: int | None) -> None:
     work = {f"{WORK}/{entry.name}": entry for entry in storage.children(claim.work)}
     ledger = storage.stat(storage.join(claim.folder, LEDGER))
     if (work or ledger) and read_claim(claim.root).get("id", claim.id) == claim.id and claim.is_published():
-        _delete(claim.folder, {LEDGER: ledger} if ledger else {}, [LEDGER])
+        delete_as_listed(claim.folder, {LEDGER: ledger} if ledger else {}, [LEDGER])
         # An inflated archive with no claim beside it was put there for a build that is only starting.
         done = [name for name in work if _WORK_FILE.fullmatch(name) and (CLAIM in work or not name.endswith(".tar"))]
-        _delete(claim.root, work, done)
-        _delete(claim.root, work, [CLAIM])
+        delete_as_listed(claim.root, work, done)
+        delete_as_listed(claim.root, work, [CLAIM])
     storage.remove_if_empty(claim.work)
 
 
@@ -201,7 +201,7 @@ def drop_inflated(root: str) -> None:
     folder = storage.join(root, WORK)
     work = {f"{WORK}/{entry.name}": entry for entry in storage.children(folder)}
     if work and CLAIM not in work:
-        _delete(root, work, [name for name in work if _WORK_FILE.fullmatch(name) and name.endswith(".tar")])
+        delete_as_listed(root, work, [name for name in work if _WORK_FILE.fullmatch(name) and name.endswith(".tar")])
         storage.remove_if_empty(folder)
 
 
@@ -225,8 +225,8 @@ def _prune(claim: Claim, keep: int) -> None:
         ours = _made_by_builds(folder, manifest, LEDGER in entries)
         if manifest:
             storage.write(storage.join(folder, LEDGER), manifests.to_json(sorted(ours)), claim.work)
-            _delete(folder, entries, [MANIFEST])
-        _delete(folder, entries, ours)
+            delete_as_listed(folder, entries, [MANIFEST])
+        delete_as_listed(folder, entries, ours)
         storage.delete(storage.join(folder, LEDGER))
         storage.remove_if_empty(storage.join(folder, "index"))
         storage.remove_if_empty(folder)

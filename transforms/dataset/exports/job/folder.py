@@ -5,7 +5,6 @@ A finished export has a marker, and an unfinished one a ledger. A file that neit
 
 import json
 import re
-from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +13,7 @@ from transforms.dataset.exports.job.names import faults, folders_of
 from transforms.dataset.exports.job.request import Request
 from transforms.dataset.manifest import to_json
 from transforms.dataset.writing.claim import CLAIM, WORK, Claim
-from transforms.dataset.writing.output import LITTER
+from transforms.dataset.writing.output import LITTER, delete_as_listed
 from transforms.errors import InputError, JobError, some
 
 MARKER, LEDGER = ".export.json", f"{WORK}/export.json"
@@ -130,7 +129,7 @@ def claim_folder(request: Request) -> Plan | None:
     if read_listing(root, LEDGER) != ledger:
         raise JobError(f"Another export has just started in {root}. Let it finish, or use another --output.")
     claim = ExportClaim.take(root, "", contents.fingerprint, (found.marker or {}).get("id"))
-    _delete(root, found.entries, [MARKER])
+    delete_as_listed(root, found.entries, [MARKER])
     delete_unplanned(request, found)
     return Plan(claim, known)
 
@@ -139,7 +138,7 @@ def delete_unplanned(request: Request, found: Found) -> None:
     """Deletes the files of earlier exports, and the folders that this empties. Those with planned names stay."""
     listed = {name for listing in (found.marker, found.ledger) if listing for name in listing["files"]}
     old = {name for name in listed - set(request.contents.names) if not any(faults([name]))}
-    _delete(request.output, found.entries, old)
+    delete_as_listed(request.output, found.entries, old)
     for folder in sorted({folder for name in old for folder in folders_of(name)}, reverse=True):
         storage.remove_if_empty(storage.join(request.output, folder))
 
@@ -153,10 +152,5 @@ def clear_work(request: Request) -> None:
         if not found.marker or found.fingerprints != {request.contents.fingerprint}:
             return
         for names in (list(filter(_WORK_FILE.fullmatch, entries)), [CLAIM], [LEDGER]):  # the ledger owns the claim
-            _delete(root, entries, names)
+            delete_as_listed(root, entries, names)
     storage.remove_if_empty(work)
-
-
-def _delete(root: str, entries: dict[str, storage.Entry], names: Collection[str]) -> None:
-    """Deletes files only as they were when listed."""
-    storage.delete_listed(root, [entries[name]._replace(name=name) for name in names if name in entries])
